@@ -7,10 +7,10 @@ use crate::inquiry::Inquiry;
 use crate::memory::List;
 use crate::report::{Report, Subject};
 use crate::scan::Obstacle;
-use crate::stack::wipe_dead_stack;
-use crate::table::{Flags, TABLE};
+use crate::sys::RootFrame;
+use crate::table::TABLE;
 use crate::thread::{self, CheckId};
-use crate::{heap, options, start, sys};
+use crate::{heap, options, stack, start, sys};
 
 /// Runs `body`, and panics with a report if it leaked.
 ///
@@ -95,7 +95,6 @@ fn run<T>(body: impl FnOnce() -> T, scans: bool) -> (T, Outcome) {
     let value = call(body);
     // The value has to be in memory, and so a root, during the scan.
     black_box(&value);
-    wipe_dead_stack();
     let outcome = check.finish(scans);
     (value, outcome)
 }
@@ -106,42 +105,34 @@ impl Check {
     #[track_caller]
     #[inline(never)]
     fn begin() -> Self {
-        let options = start::require_tracker();
-        if !options.enabled {
-            return Self(Err(Obstacle::TurnedOff));
-        }
-        Self(thread::local().begin_check().map_err(Obstacle::from))
+        start::require_tracker();
+        let begin = || Ok(stack::with_room(|| thread::local().begin_check())?);
+        Self(start::why_disabled().map_or_else(begin, Err))
     }
 
     #[inline(never)]
     fn finish(self, scans: bool) -> Outcome {
-        let marker = 0;
-        let report = self.report(scans, &marker);
-        let has_heap_errors = self.0.is_ok_and(|id| {
-            heap::check_freed_under(id);
-            thread::local().busy(|| thread::has_heap_errors(id))
-        });
-        Outcome { report, has_heap_errors }
+        let marker = 0_u8;
+        let roots = RootFrame::Above(black_box(&raw const marker).addr());
+        stack::with_room(|| {
+            let report = self.report(scans, roots);
+            let has_heap_errors = self.0.is_ok_and(|id| {
+                heap::check_freed_under(id);
+                thread::local().busy(|| thread::has_heap_errors(id))
+            });
+            drop(self);
+            Outcome { report, has_heap_errors }
+        })
     }
 
-    /// `marker` is in the frame above which the roots start.
-    fn report(&self, scans: bool, marker: &u8) -> Report {
-        let (id, threads) = match self.0.and_then(|id| Ok((id, threads_to_answer_for(id)?))) {
-            Err(obstacle) => {
-                return thread::internally(|| Report::new(Subject::Leaks, Err(obstacle)));
-            }
+    fn report(&self, scans: bool, roots: RootFrame) -> Report {
+        match self.0.and_then(|id| Ok((id, threads_to_answer_for(id)?))) {
+            Err(obstacle) => Report::incomplete(Subject::Leaks, obstacle),
             Ok((_, threads)) if threads.is_empty() && !TABLE.has_gaps() => {
-                return Report::empty(Subject::Leaks);
+                Report::empty(Subject::Leaks)
             }
-            Ok(found) => found,
-        };
-        let context = if scans { sys::caller_context(black_box(marker)) } else { None };
-        let report = Inquiry::Check { id, threads, scans }.report(context);
-        for record in report.records() {
-            thread::local().busy(|| TABLE.add_flags(record, Flags::REPORTED));
+            Ok((id, threads)) => Inquiry::Check { id, threads, scans }.report(Some(roots)),
         }
-        wipe_dead_stack();
-        report
     }
 }
 

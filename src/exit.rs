@@ -4,9 +4,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::inquiry::Inquiry;
-use crate::sys::Context;
+use crate::scan::Obstacle;
+use crate::sys::RootFrame;
+use crate::table::TABLE;
 use crate::thread::{self, Mode};
-use crate::{handoff, heap, options, report, start};
+use crate::{heap, options, report, stack, start, sys};
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
@@ -15,30 +17,31 @@ pub fn has_begun() -> bool {
 }
 
 pub fn is_wanted() -> bool {
-    start::is_global_allocator() && options::get().enabled
+    start::is_global_allocator() && start::has_a_word_at_exit()
 }
 
-/// Reports on the process as it exits from `context`. Returns the status that should replace 0.
-pub fn report(context: Option<Context>) -> Option<i32> {
+/// Reports on the process as it exits. Returns the status that should replace 0.
+pub fn report(roots: Option<RootFrame>) -> Option<i32> {
     let options = options::get();
     if HAS_BEGUN.swap(true, Relaxed) {
         return None;
     }
     let local = thread::local();
     let has_failed = if local.mode.get() == Mode::Busy || local.is_in_inner.get() {
-        report::notice(format_args!(
-            "the leak check is incomplete: a signal handler exited from inside the allocator"
-        ));
+        report::notice_incomplete(match TABLE.has_gaps() {
+            true => Obstacle::UntrackedBlocks,
+            false => Obstacle::ExitInsideAllocator,
+        });
         options.strict
     } else {
-        let report = (options.detect_leaks && options.leak_check_at_exit)
-            .then(|| Inquiry::Exit.report(context));
-        // After the scan, for which its frames would be stale pointers.
-        thread::internally(|| handoff::with_room(heap::check_all));
-        heap::conclude_errors()
-            || report.is_some_and(|report| {
+        let is_expected = sys::HAS_SCAN || options.asks_for_verdict();
+        let fails_leak_check =
+            options.detect_leaks && options.leak_check_at_exit && is_expected && {
+                let report = Inquiry::Exit.report(roots);
                 report.has_leaks() || (options.strict && !report.is_complete())
-            })
+            };
+        stack::on_new_stack(|| thread::internally(heap::check_all));
+        heap::conclude_errors() || fails_leak_check
     };
     if has_failed && options.abort_on_error {
         std::process::abort();

@@ -28,7 +28,6 @@ pub fn first_own_epoch() -> u64 {
 }
 
 pub extern "C" fn before() {
-    crate::stack::wipe_dead_stack();
     HELD.set(freeze_for_fork().map(ManuallyDrop::new));
 }
 
@@ -39,7 +38,11 @@ pub extern "C" fn in_parent() {
 pub extern "C" fn in_child() {
     FIRST_OWN_EPOCH.store(thread::advance_epoch(), Relaxed);
     if let Some(frozen) = HELD.take().map(ManuallyDrop::into_inner) {
-        frozen.enter_forked_child();
+        if !frozen.enter_forked_child() {
+            // In this mode the allocator records nothing, and takes no lock.
+            crate::table::TABLE.note_gap();
+            return thread::local().mode.set(thread::Mode::Busy);
+        }
         HAS_LOST_THREADS.fetch_or(thread::forget_other_threads(), Relaxed);
         crate::heap::forget_errors();
         crate::monitor::note_fork();

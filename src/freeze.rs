@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::lock::{self, Backoff, RawLock};
 use crate::thread::{self, Mode};
-use crate::{heap, memory, scan, stack, table};
+use crate::{heap, memory, scan, stack, sys, table};
 
 // A ticket queue, so that a loop of scans cannot starve a fork or the exit.
 static NEXT_TICKET: AtomicUsize = AtomicUsize::new(0);
@@ -18,11 +18,15 @@ static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
 /// While this lives, no other thread can add, change or remove a record, so every recorded block
 /// stays allocated. The holder can still take any of the tracker's locks.
-pub struct Frozen(PhantomData<*const ()>);
+pub struct Frozen {
+    /// Taken before our own locks, since a thread may allocate while it holds the C heap's.
+    c_heap: Option<sys::HeldHeap>,
+    is_per_thread: PhantomData<*const ()>,
+}
 
 /// Every lock, in the one order in which they nest.
 fn locks() -> impl Iterator<Item = &'static RawLock> {
-    let above_table = [RawLock::of(&scan::REGIONS)]
+    let above_table = [RawLock::of(&thread::sweep::SWEEP), RawLock::of(&scan::REGIONS)]
         .into_iter()
         .chain(heap::locks())
         .chain(thread::locks())
@@ -36,22 +40,27 @@ pub fn freeze(patience: Duration) -> Option<Frozen> {
     if thread::local().is_in_flight.get() {
         return None;
     }
-    let frozen = take_turn()?;
+    let mut frozen = take_turn()?;
     let deadline = Instant::now() + patience;
     let mut backoff = Backoff::default();
-    while IN_FLIGHT.load(SeqCst) != 0 {
+    while has_blocks_in_flight() {
         if Instant::now() > deadline {
             return None;
         }
         backoff.wait();
     }
-    frozen.take_locks(Some(deadline))
+    frozen.c_heap = Some(sys::HeldHeap::default());
+    frozen.take_locks(Some(Instant::now() + patience))
 }
 
 /// A block in flight is not waited for: the inner allocator's own fork handler may be holding its
 /// thread up, and in the child all that it owns is a root.
 pub fn freeze_for_fork() -> Option<Frozen> {
-    take_turn()?.take_locks(None)
+    take_turn()?.take_locks(None).inspect(|_| lock::set_forking(true))
+}
+
+pub fn has_blocks_in_flight() -> bool {
+    IN_FLIGHT.load(SeqCst) != 0
 }
 
 /// Fails if the caller is a signal handler that has interrupted the tracker.
@@ -66,7 +75,7 @@ fn take_turn() -> Option<Frozen> {
         backoff.wait();
     }
     lock::let_sleepers_through();
-    Some(Frozen(PhantomData))
+    Some(Frozen { c_heap: None, is_per_thread: PhantomData })
 }
 
 impl Frozen {
@@ -75,16 +84,19 @@ impl Frozen {
         locks().all(|lock| lock.freeze(deadline)).then_some(self)
     }
 
-    /// Drops the claims of threads that exist only in the parent.
-    pub fn enter_forked_child(&self) {
+    /// Drops the claims of threads that exist only in the parent. Returns whether the tracker's data
+    /// is intact, which it may not be if one of them had borrowed a lock.
+    pub fn enter_forked_child(&self) -> bool {
         NEXT_TICKET.store(SERVING.load(Relaxed).wrapping_add(1), Relaxed);
         IN_FLIGHT.store(thread::local().is_in_flight.get().into(), Relaxed);
         lock::forget_sleepers();
+        locks().filter(|lock| lock.reclaim()).count() == 0
     }
 }
 
 impl Drop for Frozen {
     fn drop(&mut self) {
+        lock::set_forking(false);
         locks().for_each(RawLock::thaw);
         thread::local().is_freezer.set(false);
         SERVING.fetch_add(1, Release);

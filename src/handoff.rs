@@ -27,16 +27,3 @@ impl<T> Handoff<T> {
         self.given.wait_timeout_while(slot, timeout, |slot| slot.is_none()).ok()?.0.take()
     }
 }
-
-/// Runs `work` here if the stack has room for a scan and a report, else on a helper thread. Fails
-/// if that cannot be started, or takes minutes.
-pub fn with_room<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    const ENOUGH: usize = 128 << 10;
-    if crate::stack::room() >= ENOUGH {
-        return Some(work());
-    }
-    let result = Handoff::new();
-    let sender = result.clone();
-    crate::thread::spawn_helper(move || sender.give(work()))
-        .then(|| result.take(Duration::from_secs(600)))?
-}

@@ -3,9 +3,10 @@
 use crate::memory::List;
 use crate::report::{Report, Subject};
 use crate::scan::{self, Caller, Findings, Obstacle, Scope};
-use crate::sys::{self, Context};
+use crate::sys::RootFrame;
+use crate::table::{Flags, TABLE};
 use crate::thread::{self, CheckId};
-use crate::{handoff, options, stack};
+use crate::{options, stack, start};
 
 pub enum Inquiry {
     /// The leaks that no check has reported. This one also publishes its report.
@@ -25,37 +26,27 @@ pub enum Inquiry {
 }
 
 impl Inquiry {
-    /// `context` is where the current thread's own roots start.
-    #[inline(always)]
-    pub fn report(self, context: Option<Context>) -> Report {
-        // While this thread waits for its turn, other scans take its frames as roots.
-        stack::wipe_dead_stack();
-        let report = self.make_report(context);
-        // The scan's own frames held pointers to the leaks.
-        stack::wipe_dead_stack();
-        report
+    /// `roots` is where the current thread's own roots start. With none, all of its stack counts.
+    pub fn report(self, roots: Option<RootFrame>) -> Report {
+        stack::on_new_stack(|| self.make_report(roots)).unwrap_or_else(|| {
+            let obstacle =
+                if TABLE.has_gaps() { Obstacle::UntrackedBlocks } else { Obstacle::OutOfMemory };
+            Report::incomplete(self.subject(), obstacle)
+        })
     }
 
-    #[inline(never)]
-    fn make_report(self, context: Option<Context>) -> Report {
+    fn make_report(&self, roots: Option<RootFrame>) -> Report {
         let local = thread::local();
         local.busy(|| local.register());
-        let subject = self.subject();
-        // With no context, all of this thread's stack has to count.
-        let caller = Caller {
-            id: sys::thread_id(),
-            context: context.unwrap_or_else(|| Context::new(0, [])),
-        };
-        thread::internally(|| {
-            let report = handoff::with_room(move || {
-                let report = Report::new(subject, self.find(&caller));
-                if matches!(self, Self::Exit) {
-                    report.publish();
-                }
-                report
-            });
-            report.unwrap_or_else(|| Report::new(subject, Err(Obstacle::NoRoomToRun)))
-        })
+        let report = thread::internally(|| Report::new(self.subject(), self.find(roots)));
+        match self {
+            Self::Exit => thread::internally(|| report.publish()),
+            Self::Check { .. } => local.busy(|| {
+                report.records().for_each(|record| TABLE.add_flags(record, Flags::REPORTED));
+            }),
+            _ => {}
+        }
+        report
     }
 
     fn subject(&self) -> Subject {
@@ -67,7 +58,8 @@ impl Inquiry {
         }
     }
 
-    fn find(&self, caller: &Caller) -> Result<Findings, Obstacle> {
+    fn find(&self, roots: Option<RootFrame>) -> Result<Findings, Obstacle> {
+        start::why_disabled().map_or(Ok(()), Err)?;
         let options = options::get();
         let scope = match self {
             Self::Exit => Scope::Exit,
@@ -75,11 +67,10 @@ impl Inquiry {
             Self::Check { id, threads, .. } => Scope::Check { id: *id, threads },
         };
         match self.subject() {
-            _ if !options.enabled => Err(Obstacle::TurnedOff),
             Subject::Leaks if !options.detect_leaks => Err(Obstacle::TurnedOff),
             Subject::Leaks => scan::find_leaks(
                 scope,
-                caller,
+                &Caller::new(roots)?,
                 matches!(self, Self::Exit) && options.show_reachable,
             ),
             _ => scan::list_live(scope, if let Self::Since { epoch } = self { *epoch } else { 0 }),

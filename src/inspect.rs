@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::inquiry::Inquiry;
 use crate::scan::Obstacle;
-use crate::{Report, heap, leakhound_break_alloc, report, stack, start, sys};
+use crate::sys::RootFrame;
+use crate::{Report, heap, leakhound_break_alloc, report, stack, start};
 
 /// The blocks that nothing can reach now. They are reported again at exit.
 ///
@@ -22,9 +23,9 @@ use crate::{Report, heap, leakhound_break_alloc, report, stack, start, sys};
 #[track_caller]
 #[inline(never)]
 pub fn leaks() -> Report {
-    let marker = 0;
+    let marker = 0_u8;
     start::require_tracker();
-    Inquiry::Leaks.report(sys::caller_context(black_box(&marker)))
+    Inquiry::Leaks.report(Some(RootFrame::Above(black_box(&raw const marker).addr())))
 }
 
 /// Every block that is live now, reachable or not, but for [`ignore`](crate::ignore)d ones.
@@ -81,8 +82,8 @@ pub fn set_break_alloc(number: i64) -> i64 {
 #[track_caller]
 pub fn check_heap() -> bool {
     let options = start::require_tracker();
-    let errors = if options.enabled { heap::check_all() } else { Err(Obstacle::TurnedOff) };
-    stack::wipe_dead_stack();
+    let check = || stack::on_new_stack(heap::check_all).unwrap_or(Err(Obstacle::OutOfMemory));
+    let errors = start::why_disabled().map_or_else(check, Err);
     errors
         .inspect_err(|&obstacle| report::notice_incomplete(obstacle))
         .map_or(!options.strict, |errors| errors == 0)

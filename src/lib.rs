@@ -45,11 +45,11 @@ mod tracker;
 
 pub use check::{check, check_all_freed, find_leaks};
 pub use checkpoint::{Checkpoint, Statistics};
-pub use heap::leakhound_break_alloc;
 pub use inspect::{check_heap, leaks, live, set_break_alloc};
 pub use options::{Color, Format, Options};
 pub use owners::{RootRegion, ignore, ignoring};
 pub use report::{Cause, Frame, Group, Kind, Report};
+pub use sys::leakhound_break_alloc;
 pub use tracker::Tracker;
 #[cfg(fuzzing)]
 pub use {options::properties::fuzz_options, suppress::properties::fuzz_suppressions};

@@ -3,8 +3,8 @@
 //! It spins, yields and then sleeps, but never parks: `parking_lot` allocates while it holds its
 //! buckets, so parking inside the allocator deadlocks a program that uses that crate too.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
@@ -15,7 +15,14 @@ const HELD: u8 = 1;
 /// Reserved for the thread that holds a [`Frozen`](crate::freeze::Frozen), which can still lock.
 const FROZEN: u8 = 2;
 
+/// A fork handler that runs after ours may be waiting for a thread that wants to allocate. So once
+/// a fork has held a thread up for this long, the frozen locks are lent to whoever wants them.
+const FORK_TIMEOUT: Duration = Duration::from_millis(100);
+
 static SLEEPERS: AtomicUsize = AtomicUsize::new(0);
+/// Set while every lock is frozen for a fork.
+static IS_FORKING: AtomicBool = AtomicBool::new(false);
+static IS_LENDING: AtomicBool = AtomicBool::new(false);
 
 pub struct RawLock(AtomicU8);
 
@@ -56,22 +63,37 @@ impl RawLock {
 
     #[cold]
     fn lock_contended(&self) {
-        if crate::thread::local().is_freezer.get() && self.take(FROZEN, FROZEN | HELD) {
-            return;
-        }
+        let is_freezer = crate::thread::local().is_freezer.get();
         let mut backoff = Backoff::default();
-        let mut sleeper = None;
+        let (mut sleeper, mut fork_seen_at) = (None, None);
         loop {
             match self.0.load(Relaxed) {
                 0 if self.try_lock() => return,
-                FROZEN if sleeper.is_none() => {
-                    sleeper = Some(Sleeper::new());
-                    // The scan is about to take the frames of the wait as roots.
-                    crate::stack::wipe_dead_stack();
+                FROZEN if is_freezer && self.take(FROZEN, FROZEN | HELD) => return,
+                FROZEN if IS_FORKING.load(Relaxed) => {
+                    if fork_seen_at.get_or_insert_with(Instant::now).elapsed() > FORK_TIMEOUT {
+                        IS_LENDING.store(true, Relaxed);
+                    }
+                    if IS_LENDING.load(Relaxed) && self.borrow() {
+                        return;
+                    }
+                    sleeper.get_or_insert_with(Sleeper::new);
                 }
-                _ => backoff.wait(),
+                FROZEN => _ = sleeper.get_or_insert_with(Sleeper::new),
+                _ => {}
             }
+            backoff.wait();
         }
+    }
+
+    /// Takes a lock that is frozen for a fork, but never one that a scan has frozen since.
+    fn borrow(&self) -> bool {
+        let is_taken = self.take(FROZEN, FROZEN | HELD);
+        if is_taken && !IS_FORKING.load(Relaxed) {
+            self.0.store(FROZEN, Release);
+            return false;
+        }
+        is_taken
     }
 
     /// Shuts out every other thread. Fails if the lock is still held at `deadline`.
@@ -87,10 +109,26 @@ impl RawLock {
     }
 
     pub fn thaw(&self) {
-        if self.0.load(Relaxed) == FROZEN {
-            self.0.store(0, Release);
+        let mut backoff = Backoff::default();
+        // A lock that has been lent comes back soon.
+        while self.0.load(Relaxed) & FROZEN != 0
+            && self.0.compare_exchange(FROZEN, 0, AcqRel, Relaxed).is_err()
+        {
+            backoff.wait();
         }
     }
+
+    /// In a forked child, takes back a lock that was lent to a thread that is gone. Returns whether
+    /// it was, in which case what it guards may be half changed.
+    pub fn reclaim(&self) -> bool {
+        self.0.load(Relaxed) & HELD != 0 && self.0.swap(FROZEN, Relaxed) != FROZEN
+    }
+}
+
+/// Says whether every lock is now frozen for a fork.
+pub fn set_forking(is_forking: bool) {
+    IS_LENDING.store(false, Relaxed);
+    IS_FORKING.store(is_forking, Relaxed);
 }
 
 /// Waits a little longer each time.

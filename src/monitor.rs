@@ -84,6 +84,7 @@ fn run() {
 
 /// What is live, by stack.
 fn census() -> Result<BTreeMap<StackId, Amount>, OutOfMemory> {
+    Report::has_room_for_growth().then_some(()).ok_or(OutOfMemory)?;
     let (mut amounts, mut blocks) = (BTreeMap::<_, Amount>::new(), List::new());
     for shard in 0..TABLE.shard_count() {
         // The map cannot grow under a shard's lock, so the blocks are copied out first.

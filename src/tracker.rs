@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::heap::Heap;
-use crate::{Options, stack, start, sys};
+use crate::start::{self, Role};
+use crate::thread::{self, Local, Mode};
+use crate::{Options, stack, sys};
 
 const UNDECIDED: u8 = 0;
 const TRACKING: u8 = 1;
@@ -70,41 +72,62 @@ impl<Inner> Tracker<Inner> {
 }
 
 impl<Inner: GlobalAlloc> Tracker<Inner> {
-    /// A block that is freed or resized shows that the first allocation has been made.
-    #[inline(always)]
-    fn heap(&self) -> Option<Heap<'_>> {
-        if self.state.load(Acquire) == TRACKING { Some(Heap(&self.inner)) } else { None }
-    }
-
     /// It is out of line, so that the other calls save no register.
     #[cold]
     #[inline(never)]
     unsafe fn allocate_first(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         let id = std::ptr::from_ref(&self.state).addr();
-        let tracks = start::start(id, self.options, self.inner_points_at_blocks);
-        self.state.store(if tracks { TRACKING } else { PASSING }, Release);
+        let allocator: &dyn GlobalAlloc =
+            match start::start(id, self.options, self.inner_points_at_blocks) {
+                Role::Undecided => &self.inner,
+                role => {
+                    self.state
+                        .store(if role == Role::Tracks { TRACKING } else { PASSING }, Release);
+                    self
+                }
+            };
         // SAFETY: the caller's contract is passed on.
-        unsafe { if zeroed { self.alloc_zeroed(layout) } else { self.alloc(layout) } }
+        unsafe { if zeroed { allocator.alloc_zeroed(layout) } else { allocator.alloc(layout) } }
     }
 }
 
-#[inline(always)]
-fn wiping(block: *mut u8) -> *mut u8 {
-    stack::wipe_after_allocator();
-    block
+/// Aborts if it is dropped. An inner allocator that unwinds, which none may, would leave the
+/// tracker's records wrong and its caller's behaviour undefined.
+struct AbortOnUnwind;
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        std::process::abort();
+    }
+}
+
+/// Evaluates a call of [`Heap`], on a side stack if the program's own may be too small for it.
+macro_rules! tracked {
+    ($local:ident => $call:expr) => {{
+        let (guard, $local): (_, &Local) = (AbortOnUnwind, thread::local());
+        // A signal handler that has interrupted the tracker cannot wait for a stack to be mapped.
+        let result = if $local.room.is_ample() || matches!($local.mode.get(), Mode::Busy) {
+            $call
+        } else {
+            stack::on_side_stack(move || $call)
+        };
+        std::mem::forget(guard);
+        result
+    }};
 }
 
 // Inlined, these would bloat std's containers, which would then not be inlined themselves.
 // SAFETY: `Heap` returns blocks inside larger ones from `inner`, which it frees with the layout
-// that it asked for. Whether calls go through `Heap` never changes after the first.
+// that it asked for. Whether calls go through `Heap` never changes once it is decided, and a block
+// from before that is freed before that.
 unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             match self.state.load(Acquire) {
+                TRACKING => tracked!(local => Heap(&self.inner).allocate(local, layout)),
                 PASSING => self.inner.alloc(layout),
-                TRACKING => wiping(Heap(&self.inner).allocate(layout)),
                 _ => self.allocate_first(layout, false),
             }
         }
@@ -115,8 +138,8 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             match self.state.load(Acquire) {
+                TRACKING => tracked!(local => Heap(&self.inner).allocate_any(local, layout, true)),
                 PASSING => self.inner.alloc_zeroed(layout),
-                TRACKING => wiping(Heap(&self.inner).allocate_any(layout, true)),
                 _ => self.allocate_first(layout, true),
             }
         }
@@ -126,23 +149,22 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match self.heap() {
-                Some(heap) => {
-                    heap.free(block, layout);
-                    stack::wipe_after_allocator();
-                }
-                None => self.inner.dealloc(block, layout),
+            match self.state.load(Acquire) {
+                TRACKING => tracked!(local => Heap(&self.inner).free(local, block, layout)),
+                _ => self.inner.dealloc(block, layout),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match self.heap() {
-                Some(heap) => wiping(heap.reallocate(block, layout, new_size)),
-                None => self.inner.realloc(block, layout, new_size),
+            match self.state.load(Acquire) {
+                TRACKING => {
+                    tracked!(local => Heap(&self.inner).reallocate(local, block, layout, size))
+                }
+                _ => self.inner.realloc(block, layout, size),
             }
         }
     }

@@ -6,10 +6,11 @@ use std::hint::black_box;
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 
-use leakhound::{Kind, check, find_leaks};
+use leakhound::{Kind, Options, Tracker, check, find_leaks};
 
+/// Without `strict`, a check would pass on a scan that is incomplete.
 #[global_allocator]
-static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+static ALLOC: Tracker = Tracker::new().with_options(Options::new().strict(true));
 
 #[inline(never)]
 fn leak(bytes: usize) {
@@ -140,7 +141,7 @@ fn a_thread_that_outlives_the_check_is_not_its_concern() {
         wait.recv().unwrap();
         pool
     });
-    assert!(report.is_empty(), "{report}");
+    assert!(report.is_empty() && report.is_complete(), "{report}");
     finish.send(()).unwrap();
     pool.join().unwrap();
 }

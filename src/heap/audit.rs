@@ -8,7 +8,7 @@ use super::quarantine::{Freed, PAGED_QUARANTINE, QUARANTINE};
 use super::{block, paged, recent};
 use crate::memory::List;
 use crate::scan::{self, Obstacle};
-use crate::stack::StackId;
+use crate::stack::{self, StackId};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, CheckId, Mode};
 use crate::{options, sys};
@@ -25,9 +25,14 @@ fn find_freed(is_it: impl Fn(&Freed) -> bool) -> Option<Freed> {
 /// Reports the free of a pointer that has no record.
 #[cold]
 pub fn unknown_pointer(address: usize, layout: Layout) {
+    stack::on_side_stack(|| report_unknown_pointer(address, layout));
+}
+
+fn report_unknown_pointer(address: usize, layout: Layout) {
     let is_it = |record: &Record| record.address() == address && record.size() == layout.size();
     let newest = || {
-        recent::all()
+        (0..recent::RINGS)
+            .flat_map(recent::ring)
             .filter(is_it)
             .max_by_key(|record| thread::local().busy(|| record.stamp.origin().number))
     };
@@ -82,13 +87,13 @@ pub fn check_all() -> Result<usize, Obstacle> {
     // The freeze keeps all these blocks allocated. Reports have to wait until it is over.
     let signals = sys::defer_signals();
     let frozen = scan::freeze_table()?;
-    let reader = sys::Reader::open().ok().filter(|_| sys::HAS_SCAN);
+    let reader = scan::LazyReader::default();
     let page_size = sys::page_size();
     TABLE.visit(|record| {
         // The program may have protected all the pages of such a block, and its guards with them.
         let is_readable = |address: usize| {
             record.align() < page_size
-                || reader.as_ref().is_some_and(|reader| reader.read(address & !7, &mut [0]))
+                || reader.get().is_ok_and(|reader| reader.read(address & !7, &mut [0]))
         };
         let differing = |guard: Range<usize>, fill| {
             // SAFETY: the guards of a recorded block are mapped.
@@ -126,9 +131,14 @@ fn check_quarantine(is_wanted: impl Fn(&Freed) -> bool) -> usize {
     damaged.len()
 }
 
-/// Visits the records of freed blocks that an error may yet have to describe.
-pub fn visit_remembered(mut visit: impl FnMut(&Record)) {
-    recent::all().for_each(|record| visit(&record));
+/// In how many parts [`visit_remembered`] shows them.
+pub const REMEMBERED_PARTS: usize = recent::RINGS + 1;
+
+/// Visits some of the records of freed blocks that an error may yet have to describe.
+pub fn visit_remembered(part: usize, mut visit: impl FnMut(&Record)) {
+    if part < recent::RINGS {
+        return recent::ring(part).for_each(|record| visit(&record));
+    }
     for quarantine in [&QUARANTINE, &PAGED_QUARANTINE] {
         quarantine.lock().held().iter().for_each(|freed| visit(&freed.record));
     }

@@ -18,8 +18,11 @@ use crate::sys;
 use crate::table::{Flags, Record};
 use crate::thread::{self, Local};
 
-/// glibc's header of the next chunk overlaps the last eight bytes of this one.
+/// The guard after a block.
 const TAIL: usize = 8;
+/// glibc's header of the next chunk overlaps the last eight bytes of this one, and glibc points at
+/// it. One more byte keeps that address past the block's end, which would own the block.
+const TAIL_PADDING: usize = TAIL + 1;
 const FRONT: usize = 16;
 /// The CRT's fill for guards.
 pub const GUARD: u8 = 0xFD;
@@ -78,7 +81,7 @@ fn padded(layout: Layout, flags: Flags) -> Option<(usize, Layout)> {
     let align = layout.align();
     let shift = if flags.any(Flags::SHIFTED) && align <= FRONT { FRONT } else { 0 };
     let front = (USUAL_FRONT.load(Relaxed) + shift + align - 1) & !(align - 1);
-    let size = (layout.size() + TAIL).saturating_add(front);
+    let size = (layout.size() + TAIL_PADDING).saturating_add(front);
     if size > isize::MAX as usize - (align - 1) {
         return None;
     }

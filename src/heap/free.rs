@@ -10,7 +10,7 @@ use crate::options;
 use crate::stack::{self, StackId};
 use crate::sys;
 use crate::table::{Flags, Record, TABLE};
-use crate::thread::{self, Mode};
+use crate::thread::{self, Local, Mode};
 
 /// A thread's first frees are of blocks that its spawner's stack, and its own start-up frames,
 /// still point at. Reused at once, as allocators like to, they would hide the thread's first leaks.
@@ -21,8 +21,7 @@ impl Heap<'_> {
     /// # Safety
     /// As for [`std::alloc::GlobalAlloc::dealloc`], though most breaches are reported and survived.
     #[inline(never)]
-    pub unsafe fn free(self, start: *mut u8, layout: Layout) {
-        let local = thread::local();
+    pub unsafe fn free(self, local: &Local, start: *mut u8, layout: Layout) {
         if matches!(local.mode.get(), Mode::Busy) {
             // A signal handler has interrupted us, perhaps under the shard's lock. The block stays.
             return TABLE.note_gap();

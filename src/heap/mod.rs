@@ -18,11 +18,12 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 
 #[allow(unused_imports, reason = "the portable layer catches no faults")]
-pub use audit::{check_all, check_freed_under, end_on_fault, explain_fault, visit_remembered};
+pub use audit::{
+    REMEMBERED_PARTS, check_all, check_freed_under, end_on_fault, explain_fault, visit_remembered,
+};
 use block::Block;
 pub use errors::{HeapError, Misuse, conclude as conclude_errors, forget as forget_errors};
 use policy::Policy;
-pub use watch::leakhound_break_alloc;
 
 use crate::lock::RawLock;
 use crate::options::{self, Options};
@@ -61,17 +62,16 @@ pub struct Heap<'a>(pub &'a dyn GlobalAlloc);
 
 impl Heap<'_> {
     #[inline(never)]
-    pub fn allocate(self, layout: Layout) -> *mut u8 {
-        let local = thread::local();
+    pub fn allocate(self, local: &Local, layout: Layout) -> *mut u8 {
         match Call::usual(local, layout) {
             Some(call) => self.allocate_for(call, layout, false),
-            None => self.allocate_any(layout, false),
+            None => self.allocate_any(local, layout, false),
         }
     }
 
     #[inline(never)]
-    pub fn allocate_any(self, layout: Layout, zeroed: bool) -> *mut u8 {
-        self.allocate_for(Call::new(thread::local(), &Policy::current()), layout, zeroed)
+    pub fn allocate_any(self, local: &Local, layout: Layout, zeroed: bool) -> *mut u8 {
+        self.allocate_for(Call::new(local, &Policy::current()), layout, zeroed)
     }
 
     #[inline(always)]

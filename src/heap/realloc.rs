@@ -9,7 +9,7 @@ use crate::freeze::InFlight;
 use crate::options;
 use crate::sys;
 use crate::table::{Flags, Record, TABLE};
-use crate::thread::{self, Mode};
+use crate::thread::{self, Local, Mode};
 
 /// Up to this size a block moves if its size changes by a quarter, which keeps growth linear.
 const OFTEN_MOVED: usize = 1 << 20;
@@ -18,11 +18,17 @@ impl Heap<'_> {
     /// # Safety
     /// As for [`std::alloc::GlobalAlloc::realloc`], though most breaches are reported and survived.
     #[inline(never)]
-    pub unsafe fn reallocate(self, start: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+    pub unsafe fn reallocate(
+        self,
+        local: &Local,
+        start: *mut u8,
+        layout: Layout,
+        new_size: usize,
+    ) -> *mut u8 {
         let Ok(new_layout) = Layout::from_size_align(new_size, layout.align()) else {
             return null_mut();
         };
-        let (local, policy) = (thread::local(), Policy::current());
+        let policy = Policy::current();
         let call = Call::new(local, &policy);
         let address = sys::untagged(start.addr());
         let mut kept = if layout.size() < new_size { layout.size() } else { new_size };
@@ -59,7 +65,7 @@ impl Heap<'_> {
             scrub::prepare(moved.start.add(kept), new_size - kept, call.fills());
             let moved = self.track(call, moved);
             if !moved.is_null() {
-                self.free(start, layout);
+                self.free(local, start, layout);
             }
             moved
         }
@@ -93,6 +99,7 @@ impl Heap<'_> {
             if !local.busy(|| insert(local, old)) {
                 TABLE.note_gap();
             }
+            thread::sweep::spoil();
             // A move is tried again and again for our own blocks.
             return (call.mode == Mode::User).then(null_mut);
         };

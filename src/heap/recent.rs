@@ -8,7 +8,7 @@ use crate::thread::Local;
 
 const PER_RING: usize = 128;
 /// Threads share rings by their serials. A torn entry only makes a worse message.
-const RINGS: usize = 64;
+pub const RINGS: usize = 64;
 
 static FREED: LazyWords<{ RINGS * PER_RING * 3 }> = LazyWords::new();
 
@@ -23,7 +23,8 @@ pub fn remember(local: &Local, record: Record) {
     words[at + 2].store(third, Relaxed);
 }
 
-pub fn all() -> impl Iterator<Item = Record> {
-    let entries = FREED.get().into_iter().flat_map(|words| words.chunks(3));
+pub fn ring(ring: usize) -> impl Iterator<Item = Record> {
+    let words = FREED.get().and_then(|words| words.chunks(PER_RING * 3).nth(ring));
+    let entries = words.unwrap_or_default().chunks(3);
     entries.filter_map(|entry| Record::from_words([0, 1, 2].map(|at| entry[at].load(Relaxed))))
 }

@@ -1,24 +1,12 @@
 //! Allocations that the user has chosen by number.
 
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Policy;
 use crate::options::{Numbers, Options};
+use crate::sys::leakhound_break_alloc;
 use crate::table::Record;
 use crate::{report, stack, sys, thread};
-
-/// The number of the allocation to break on, or -1. It is exported for debuggers to set:
-///
-/// ```text
-/// (gdb) set language c
-/// (gdb) set var *(long long *)&leakhound_break_alloc = 3949
-/// ```
-///
-/// Code calls [`set_break_alloc`](crate::set_break_alloc).
-#[unsafe(no_mangle)]
-#[allow(non_upper_case_globals)]
-pub static leakhound_break_alloc: AtomicI64 = AtomicI64::new(-1);
 
 #[inline(always)]
 pub fn may_concern(number: u64, policy: &Policy) -> bool {

@@ -26,12 +26,19 @@ impl<T> List<T> {
         Ok(())
     }
 
-    /// Adds to a list that was made with room for the item.
+    /// Adds to a list that must not grow. Fails if it was made with too little room.
     #[inline]
-    pub fn push_reserved(&mut self, item: T) {
-        if self.0.len() < self.0.capacity() {
-            self.0.push(item);
+    pub fn push_reserved(&mut self, item: T) -> Result<(), OutOfMemory> {
+        if self.is_full() {
+            return Err(OutOfMemory);
         }
+        self.0.push(item);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.0.len() == self.0.capacity()
     }
 
     #[inline]
@@ -91,4 +98,10 @@ impl<T> DerefMut for List<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.0
     }
+}
+
+#[test]
+fn a_list_that_is_full_says_so() {
+    let mut list = List::with_capacity(1).unwrap();
+    assert_eq!([1, 2].map(|item| list.push_reserved(item)), [Ok(()), Err(OutOfMemory)]);
 }

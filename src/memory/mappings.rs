@@ -12,6 +12,16 @@ struct Header {
     older: *mut Header,
     newer: *mut Header,
     length: usize,
+    purpose: Purpose,
+}
+
+/// What one of our mappings is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Nothing in it owns a block of the program's.
+    Data,
+    /// The allocator runs on it, so its live frames may hold the only pointer to a block.
+    AllocatorStack,
 }
 
 pub const ALIGN: usize = align_of::<Header>();
@@ -24,7 +34,7 @@ unsafe impl Send for Newest {}
 pub static NEWEST: Mutex<Newest> = Mutex::new(Newest(null_mut()));
 
 /// Returns `size` zeroed bytes, aligned to [`ALIGN`].
-pub fn map(size: usize) -> Option<NonNull<u8>> {
+pub fn map(size: usize, purpose: Purpose) -> Option<NonNull<u8>> {
     let length =
         size.checked_add(size_of::<Header>())?.checked_next_multiple_of(sys::page_size())?;
     // Held throughout, so that a scan never meets a mapping of ours that is not listed.
@@ -32,7 +42,7 @@ pub fn map(size: usize) -> Option<NonNull<u8>> {
     let header = sys::map(length)?.cast::<Header>();
     // SAFETY: the mapping is fresh and longer than a header; listed headers are mapped.
     unsafe {
-        header.write(Header { older: newest.0, newer: null_mut(), length });
+        header.write(Header { older: newest.0, newer: null_mut(), length, purpose });
         if let Some(older) = newest.0.as_mut() {
             older.newer = header.as_ptr();
         }
@@ -48,7 +58,7 @@ pub unsafe fn unmap(start: NonNull<u8>) {
     // SAFETY: `map` put a header just before `start`; its neighbours are listed, so mapped.
     unsafe {
         let header = start.cast::<Header>().sub(1);
-        let Header { older, newer, length } = header.read();
+        let Header { older, newer, length, .. } = header.read();
         if let Some(older) = older.as_mut() {
             older.newer = newer;
         }
@@ -61,18 +71,18 @@ pub unsafe fn unmap(start: NonNull<u8>) {
 }
 
 /// `visit` must not allocate private memory.
-pub fn visit_mappings(mut visit: impl FnMut(Range<usize>)) {
+pub fn visit_mappings(mut visit: impl FnMut(Range<usize>, Purpose)) {
     let newest = NEWEST.lock();
     let mut next = newest.0;
     // SAFETY: listed headers are mapped while the lock is held.
     while let Some(header) = unsafe { next.as_ref() } {
-        visit(next.addr()..next.addr() + header.length);
+        visit(next.addr()..next.addr() + header.length, header.purpose);
         next = header.older;
     }
 }
 
 pub fn mapping_count() -> usize {
     let mut count = 0;
-    visit_mappings(|_| count += 1);
+    visit_mappings(|_, _| count += 1);
     count
 }

@@ -6,11 +6,13 @@
 mod list;
 mod mappings;
 mod pool;
+mod side_stack;
 mod words;
 
 pub use list::List;
-pub use mappings::{mapping_count, visit_mappings};
+pub use mappings::{Purpose, mapping_count, visit_mappings};
 pub use pool::Private;
+pub use side_stack::SideStack;
 pub use words::{LazyWords, Words};
 
 use crate::lock::RawLock;

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
-use super::mappings;
+use super::mappings::{self, Purpose};
 use crate::lock::Mutex;
 
 const MIN_SIZE: usize = 128;
@@ -54,7 +54,7 @@ impl Pool {
         }
         if self.unused_size < size {
             let chunk = (self.mapped / 2).clamp(2 * MAX_SIZE, MAX_CHUNK);
-            self.unused = mappings::map(chunk)?;
+            self.unused = mappings::map(chunk, Purpose::Data)?;
             crate::sys::prefer_huge_pages(self.unused, chunk);
             self.unused_size = chunk;
             self.mapped += chunk;
@@ -78,7 +78,7 @@ unsafe impl Allocator for Private {
         let block = match layout.size() {
             _ if layout.align() > ALIGN => None,
             size @ ..=MAX_SIZE => POOL.lock().take(size),
-            size => mappings::map(size),
+            size => mappings::map(size, Purpose::Data),
         };
         Ok(NonNull::slice_from_raw_parts(block.ok_or(AllocError)?, layout.size()))
     }

@@ -4,7 +4,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use super::mappings;
+use super::mappings::{self, Purpose};
 
 /// `N` words, all zero at first, which are mapped on first use.
 pub struct LazyWords<const N: usize>(AtomicPtr<[AtomicU64; N]>);
@@ -26,7 +26,7 @@ impl<const N: usize> LazyWords<N> {
 
     #[cold]
     fn map(&self) -> Option<*mut [AtomicU64; N]> {
-        let fresh: NonNull<u8> = mappings::map(size_of::<[AtomicU64; N]>())?;
+        let fresh: NonNull<u8> = mappings::map(size_of::<[AtomicU64; N]>(), Purpose::Data)?;
         match self.0.compare_exchange(null_mut(), fresh.cast().as_ptr(), AcqRel, Acquire) {
             Ok(_) => Some(fresh.cast().as_ptr()),
             Err(winner) => {

@@ -1,8 +1,11 @@
 //! Options from code, `LSAN_OPTIONS` and `LEAKHOUND_OPTIONS`.
 //!
-//! They are read at the first allocation, whose padding depends on them, so nothing here allocates.
+//! They are read at the first allocation, whose padding depends on them, so nothing here keeps a
+//! block of the global allocator's.
 
 mod grammar;
+mod include;
+mod lsan;
 mod numbers;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
@@ -27,6 +30,7 @@ use crate::sys;
 const LSAN: &CStr = c"LSAN_OPTIONS";
 const LEAKHOUND: &CStr = c"LEAKHOUND_OPTIONS";
 const MAX_LENGTH: usize = 64 << 10;
+const MAX_DEPTH: usize = 8;
 
 static OPTIONS: OnceLock<Options> = OnceLock::new();
 static DEFAULTS: Options = Options::new();
@@ -58,6 +62,8 @@ enum Problem {
     UnknownName(&'static str),
     BadValue { name: &'static str, value: &'static str, expected: &'static str },
     OutOfRange { name: &'static str, expected: &'static str },
+    Include { path: &'static str, error: std::io::ErrorKind },
+    IncludedTooDeeply,
 }
 
 impl fmt::Display for OptionError {
@@ -86,11 +92,26 @@ impl fmt::Display for OptionError {
                     Escaped(value)
                 )
             }
+            Problem::Include { path, error } => {
+                write!(f, "cannot read the included file '{}': {error}", Escaped(path))
+            }
+            Problem::IncludedTooDeeply => {
+                write!(f, "files include each other more than {MAX_DEPTH} deep")
+            }
             Problem::OutOfRange { name, expected } => {
                 write!(f, "invalid value for option '{name}': expected {expected}")
             }
         }
     }
+}
+
+/// Whose variable a text comes from.
+enum Dialect<'a> {
+    /// Any mistake is an error.
+    Own,
+    /// It may have been set for another tool, so it never stops the program. A setting that cannot
+    /// be used is passed to this function, and skipped.
+    Lsan(&'a mut dyn FnMut(Problem)),
 }
 
 impl Options {
@@ -108,23 +129,62 @@ impl Options {
         if self.max_leaks == 0 { count } else { self.max_leaks.min(count) }
     }
 
-    fn apply(&mut self, text: &'static [u8], knows_every_name: bool) -> Result<(), Problem> {
+    /// Whether an option shows that the user expects a verdict at exit, also where there is no scan.
+    pub(crate) fn asks_for_verdict(&self) -> bool {
+        self.strict || self.show_reachable || self.repeats_a_check
+    }
+
+    fn apply(
+        &mut self,
+        text: &'static [u8],
+        dialect: &mut Dialect<'_>,
+        depth: usize,
+    ) -> Result<(), Problem> {
         if text.len() > MAX_LENGTH {
             return Err(Problem::TooLong);
         }
         for setting in Settings::new(std::str::from_utf8(text).map_err(|_| Problem::NotText)?) {
             let (name, value) = setting.map_err(Problem::Syntax)?;
-            match self.set(name, value) {
-                Err(SetError::UnknownName) if knows_every_name => {
-                    return Err(Problem::UnknownName(name));
+            let before = *self;
+            let outcome = self.apply_one(name, value, dialect, depth);
+            match (outcome, &mut *dialect) {
+                (Err(Problem::UnknownName(_)), Dialect::Lsan(_)) => {}
+                (outcome, Dialect::Lsan(complain)) => {
+                    if let Err(problem) = outcome.and_then(|()| self.check_ranges()) {
+                        *self = before;
+                        complain(problem);
+                    }
                 }
-                Err(SetError::Expected(expected)) => {
-                    return Err(Problem::BadValue { name, value, expected });
-                }
-                _ => {}
+                (outcome, Dialect::Own) => outcome?,
             }
         }
         self.check_ranges()
+    }
+
+    fn apply_one(
+        &mut self,
+        name: &'static str,
+        value: &'static str,
+        dialect: &mut Dialect<'_>,
+        depth: usize,
+    ) -> Result<(), Problem> {
+        if matches!(name, "include" | "include_if_exists") {
+            (depth < MAX_DEPTH).then_some(()).ok_or(Problem::IncludedTooDeeply)?;
+            return match include::read(value) {
+                Ok(text) => self.apply(text, dialect, depth + 1),
+                Err(_) if name == "include_if_exists" => Ok(()),
+                Err(error) => Err(Problem::Include { path: value, error: error.kind() }),
+            };
+        }
+        if matches!(dialect, Dialect::Lsan(_)) && lsan::set_leniently(self, name, value) {
+            return Ok(());
+        }
+        self.set(name, value).map_err(|error| match error {
+            SetError::UnknownName => Problem::UnknownName(name),
+            SetError::Expected(expected) => Problem::BadValue { name, value, expected },
+        })?;
+        self.repeats_a_check |= matches!(name, "detect_leaks" | "leak_check_at_exit");
+        Ok(())
     }
 
     fn check_ranges(&self) -> Result<(), Problem> {
@@ -163,12 +223,21 @@ impl Options {
     pub(crate) fn resolve(&mut self) -> Result<(), OptionError> {
         self.check_code()
             .map_err(|problem| OptionError { source: "options set in code", problem })?;
-        for variable in [LSAN, LEAKHOUND] {
-            if let Some(text) = sys::trusted_variable(variable) {
-                let source = variable.to_str().unwrap_or_default();
-                self.apply(text.leak(), variable == LEAKHOUND)
-                    .map_err(|problem| OptionError { source, problem })?;
+        if let Some(text) = sys::trusted_variable(LSAN) {
+            let mut complain = |problem| {
+                let error = OptionError { source: "LSAN_OPTIONS", problem };
+                crate::report::notice(format_args!("{error}; going on without it"));
+            };
+            let in_code = self.suppressions;
+            if let Err(problem) = self.apply(text.leak(), &mut Dialect::Lsan(&mut complain), 0) {
+                complain(problem);
             }
+            self.lsan_suppressions =
+                if self.suppressions == in_code { "" } else { self.suppressions };
+        }
+        if let Some(text) = sys::trusted_variable(LEAKHOUND) {
+            self.apply(text.leak(), &mut Dialect::Own, 0)
+                .map_err(|problem| OptionError { source: "LEAKHOUND_OPTIONS", problem })?;
         }
         self.fill.get_or_insert(self.format == Format::Crt || self.debug_heap);
         self.stacks &= self.malloc_context_size != 0;

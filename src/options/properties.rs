@@ -1,6 +1,6 @@
 //! What holds for any option string. `cargo fuzz` and a seeded test both try it.
 
-use super::Options;
+use super::{Dialect, Options};
 
 /// Any input is accepted or refused, and a refusal is one line of plain text.
 #[doc(hidden)]
@@ -8,8 +8,11 @@ pub fn fuzz_options(input: &[u8]) {
     // SAFETY: all that borrows the input is dropped here. Lists of numbers are leaked, but unread.
     let input = unsafe { &*std::ptr::from_ref(input) };
     let mut options = Options::new();
-    match options.apply(input, true) {
-        Ok(()) => assert!(options.sample_every != 0 && Options::new().apply(input, false).is_ok()),
+    // Whatever another tool's variable holds, the options that result can be used.
+    let _ = options.apply(input, &mut Dialect::Lsan(&mut drop), super::MAX_DEPTH);
+    assert!(options.check_ranges().is_ok());
+    match options.apply(input, &mut Dialect::Own, super::MAX_DEPTH) {
+        Ok(()) => assert!(options.sample_every != 0),
         Err(problem) => assert!(
             !super::OptionError { source: "", problem }.to_string().contains(char::is_control)
         ),
@@ -48,7 +51,9 @@ mod tests {
             super::fuzz_options(text.as_bytes());
         }
         let too_long = " ".repeat(super::super::MAX_LENGTH + 1).leak();
-        assert!(super::Options::new().apply(too_long.as_bytes(), true).is_err());
+        assert!(
+            super::Options::new().apply(too_long.as_bytes(), &mut super::Dialect::Own, 0).is_err()
+        );
     }
 
     #[test]

@@ -34,12 +34,16 @@ macro_rules! options {
         #[must_use]
         pub struct Options {
             $(pub(crate) $name: $stored,)*
+            /// Whether the environment has turned on a check that is on by default.
+            pub(crate) repeats_a_check: bool,
+            /// The file that `LSAN_OPTIONS` names, whose faults must not stop the program.
+            pub(crate) lsan_suppressions: &'static str,
         }
 
         impl Options {
             /// Every option at its default.
             pub const fn new() -> Self {
-                Self { $($name: $default,)* }
+                Self { $($name: $default,)* repeats_a_check: false, lsan_suppressions: "" }
             }
 
             $(options!(@setter $(#[doc = $help])+ $name: $stored $(, $value: $given, $convert)?);)*

@@ -4,23 +4,29 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::graph::Graph;
-use super::symbols::{Stacks, can_allocate};
+use super::room::{PER_BLOCK, PER_STACK, can_allocate};
+use super::symbols::Stacks;
 use super::{Amount, Block, Group, Kind, Report, Subject, causes, output, suppressed};
 use crate::scan::{Findings, Obstacle, Status};
-use crate::stack::StackId;
-use crate::suppress;
-
-/// Generous guesses at the memory that making and writing a report takes.
-const MIN_ROOM: usize = 8 << 20;
-const ROOM_PER_BLOCK: usize = 256;
+use crate::stack::{self, StackId};
+use crate::{options, suppress};
 
 impl Report {
     /// The mode must be `Internal`.
     pub(crate) fn new(subject: Subject, findings: Result<Findings, Obstacle>) -> Self {
-        findings.and_then(|findings| Self::of(subject, &findings)).unwrap_or_else(|obstacle| {
-            output::notice_incomplete(obstacle);
-            Self { obstacle: Some(obstacle), ..Self::empty(subject) }
-        })
+        let report = findings.and_then(|findings| Self::of(subject, &findings));
+        report.unwrap_or_else(|obstacle| Self::incomplete(subject, obstacle))
+    }
+
+    /// Prints the notice too. It does not allocate.
+    pub(crate) fn incomplete(subject: Subject, obstacle: Obstacle) -> Self {
+        output::notice_incomplete(obstacle);
+        Self { obstacle: Some(obstacle), ..Self::empty(subject) }
+    }
+
+    /// Whether there is memory for a live report of all the stacks that there are.
+    pub(crate) fn has_room_for_growth() -> bool {
+        can_allocate(stack::count() * PER_STACK)
     }
 
     pub(crate) fn empty(subject: Subject) -> Self {
@@ -46,7 +52,10 @@ impl Report {
         };
         let mut grown = Vec::from_iter(now.iter().filter_map(growth));
         grown.sort_by_key(|&(.., bytes)| Reverse(bytes));
-        let stacks = Stacks::resolve(grown.iter().map(|&(id, ..)| id));
+        let options = options::get();
+        let shown =
+            if options.format.is_document() { grown.len() } else { options.shown_of(grown.len()) };
+        let stacks = Stacks::resolve(grown[..shown].iter().map(|&(id, ..)| id));
         let group = |(id, amount, bytes)| Group {
             kind: Kind::Live,
             amount,
@@ -62,7 +71,9 @@ impl Report {
 
     fn of(subject: Subject, findings: &Findings) -> Result<Self, Obstacle> {
         let blocks = &*findings.blocks;
-        if !blocks.is_empty() && !can_allocate(MIN_ROOM + blocks.len() * ROOM_PER_BLOCK) {
+        // Each stack may have a group and a cause.
+        let room = || blocks.len() * PER_BLOCK + blocks.len().min(stack::count()) * 2 * PER_STACK;
+        if !blocks.is_empty() && !can_allocate(room()) {
             return Err(Obstacle::OutOfMemory);
         }
         let graph = Graph::new(blocks.len(), &findings.edges);

@@ -36,7 +36,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         write_block(block, out)?;
     }
     writeln!(out, "Object dump complete.")?;
-    if report.groups.iter().any(|group| group.frames().is_empty()) {
+    if report.groups.iter().any(|group| group.stack.depth() == 0) {
         writeln!(out, "leakhound: some blocks have no stack: {HOW_TO_GET_STACKS}")?;
     }
     Ok(())

@@ -6,7 +6,6 @@ use super::crt::{self, ADDRESS_DIGITS};
 use super::lsan::RULE;
 use super::symbols::Stacks;
 use super::{Escaped, output};
-use crate::handoff;
 use crate::heap::{HeapError, Misuse};
 use crate::options::{self, Format};
 use crate::stack::{self, StackId};
@@ -15,10 +14,9 @@ use crate::thread::{self, Origin};
 
 /// The mode must be `Internal`. `is_last` says that the process ends after this.
 pub fn print_heap_error(error: HeapError, is_last: bool) {
-    let (kind, address) = (error.kind(), error.address);
-    let printed = handoff::with_room(move || {
+    stack::on_side_stack(move || {
         let local = thread::local();
-        let block = error.block.or_else(|| local.busy(|| TABLE.containing(address)));
+        let block = error.block.or_else(|| local.busy(|| TABLE.containing(error.address)));
         let ids = [
             Some(error.noticed_by.0),
             error.freed_by.map(|(id, _)| id),
@@ -30,9 +28,6 @@ pub fn print_heap_error(error: HeapError, is_last: bool) {
         let _ = Wording { error: &error, block, stacks, is_last }.write(&mut text);
         output::publish_text(&text);
     });
-    if printed.is_none() {
-        output::notice(format_args!("{kind} on {address:#x}"));
-    }
 }
 
 struct Wording<'a> {
@@ -165,8 +160,8 @@ impl Wording<'_> {
                     [
                         self.stacks
                             .get(stack)
-                            .shown
-                            .first()
+                            .shown()
+                            .next()
                             .map_or(noticed_at, |frame| frame.address),
                         0,
                         0,

@@ -70,7 +70,7 @@ fn write_group(object: &mut JSONObjectWriter<'_>, group: &Group) {
     object.value("growth_bytes", group.growth.map(|bytes| bytes as u64));
     object.value("estimated_bytes", group.estimate().map(|(bytes, _)| bytes));
     object.value("estimated_blocks", group.estimate().map(|(_, blocks)| blocks));
-    write_list(object.array("frames"), group.frames(), write_frame);
+    write_list(object.array("frames"), group.stack.shown(), write_frame);
 }
 
 fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause) {
@@ -81,7 +81,7 @@ fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause) {
     object.value("break_alloc", &cause.break_alloc());
     object.value("suppression", cause.suppression().as_deref());
     object.value("description", &cause.to_string());
-    write_list(object.array("frames"), cause.frames(), write_frame);
+    write_list(object.array("frames"), cause.stack().shown(), write_frame);
 }
 
 fn write_frame(object: &mut JSONObjectWriter<'_>, frame: &Frame) {

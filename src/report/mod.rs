@@ -12,6 +12,7 @@ mod lsan;
 mod output;
 #[cfg(feature = "profile")]
 mod profile;
+mod room;
 mod stack;
 mod suppressed;
 mod symbols;
@@ -162,15 +163,20 @@ impl Report {
     }
 
     fn render_for_program(&self, format: Format) -> io::Result<Vec<u8>> {
-        let text = thread::internally(|| self.render(format, false));
-        // The addresses that it has printed would hide these leaks from the next scan.
-        crate::stack::wipe_dead_stack();
-        text
+        let render = || thread::internally(|| self.render(format, false));
+        crate::stack::on_new_stack(render).unwrap_or(Err(io::ErrorKind::OutOfMemory.into()))
     }
 
-    #[inline(never)]
     fn render(&self, format: Format, color: bool) -> io::Result<Vec<u8>> {
-        let mut out = Vec::new();
+        // The libraries that make documents build them whole, and abort if they cannot.
+        let frames = || self.groups.iter().map(|group| group.stack.depth()).sum::<usize>();
+        if format.is_document()
+            && !self.is_empty()
+            && !room::can_allocate(frames() * room::PER_FRAME_IN_A_DOCUMENT)
+        {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let mut out = room::Buffer::default();
         let is_growth = matches!(self.subject, Subject::Growth { .. });
         match format {
             Format::Crt if !is_growth => crt::write(self, &mut out)?,
@@ -188,14 +194,16 @@ impl Report {
             #[cfg(feature = "profile")]
             Format::Svg => profile::svg::write(self, &mut out)?,
         }
-        Ok(out)
+        Ok(out.0)
     }
 
     /// The text of a failed check, which shows the causes in any format.
     pub(crate) fn with_causes(&self) -> String {
         let options = options::get();
         let format = options.format.or_plain();
-        let mut text = self.render_for_program(format).unwrap_or_default();
+        let mut text = self.render_for_program(format).unwrap_or_else(|error| {
+            format!("leakhound: cannot write the report: {error}\n").into_bytes()
+        });
         if format == Format::Crt || (format == Format::Lsan && !options.print_causes) {
             let _ = causes::write(self, &mut text);
         }
@@ -219,8 +227,11 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let format = options::get().format;
         let format = if format == Format::Json { format } else { format.or_plain() };
-        let text = self.render_for_program(format).map_err(|_| fmt::Error)?;
-        f.write_str(&String::from_utf8_lossy(&text))
+        match self.render_for_program(format) {
+            Ok(text) => f.write_str(&String::from_utf8_lossy(&text)),
+            // An error here would make `to_string` and `println!` panic.
+            Err(error) => writeln!(f, "leakhound: cannot write the report: {error}"),
+        }
     }
 }
 
@@ -229,7 +240,7 @@ impl Group {
     /// blocks that have no stack.
     fn estimate(&self) -> Option<(u64, u64)> {
         match options::get().samples() {
-            true => (!self.frames().is_empty()).then(|| self.amount.estimate()),
+            true => (self.stack.depth() != 0).then(|| self.amount.estimate()),
             false => Some((self.bytes() as u64, self.blocks() as u64)),
         }
     }
@@ -255,6 +266,6 @@ impl Group {
     /// The stack that allocated them, innermost frame first. It is empty if none was recorded.
     #[must_use]
     pub fn frames(&self) -> &[Frame] {
-        &self.stack.shown
+        self.stack.shown_as_slice()
     }
 }

@@ -14,7 +14,7 @@ use crate::scan::Obstacle;
 use crate::stack::StackId;
 use crate::table::Record;
 use crate::thread::Origin;
-use crate::{handoff, sys};
+use crate::{stack, sys};
 
 /// Prints a line on stderr that the test harness does not capture. It does not allocate.
 pub fn notice(message: Arguments<'_>) {
@@ -117,14 +117,17 @@ fn publish(
         true => Err(io::Error::other("the format is binary, and this is a terminal; set log_path")),
         false => render(format, wants_color(is_terminal)),
     };
+    let may_ask = !sys::is_sandboxed();
     let (place, outcome) = match options::get().log_path {
         "stderr" | "" => (
             "stderr".into(),
-            for_stream(io::stderr().is_terminal()).map(|bytes| sys::write_stderr(&bytes)),
+            for_stream(may_ask && io::stderr().is_terminal())
+                .map(|bytes| sys::write_stderr(&bytes)),
         ),
         "stdout" => (
             "stdout".into(),
-            for_stream(sys::stdout_is_terminal()).and_then(|bytes| sys::write_stdout(&bytes)),
+            for_stream(may_ask && sys::stdout_is_terminal())
+                .and_then(|bytes| sys::write_stdout(&bytes)),
         ),
         _ => {
             let path = log_file(number);
@@ -158,7 +161,8 @@ impl Report {
         let number =
             if let Subject::Growth { number } = self.subject { Some(number) } else { None };
         let admits_gaps = format == Format::Json && !self.is_complete();
-        if !self.is_empty() || number.is_some() || admits_gaps || !format.is_document() {
+        let lists_rules = !self.used_rules.is_empty() && !format.is_document();
+        if !self.is_empty() || number.is_some() || admits_gaps || lists_rules {
             publish(format, number, |format, color| self.render(format, color));
         }
     }
@@ -171,7 +175,7 @@ pub fn print_break(record: &Record, origin: &Origin, stack: StackId) {
     notice(format_args!(
         "break on allocation {{{number}}}, {thread}#{ordinal}: {size} bytes at {address:#x}"
     ));
-    handoff::with_room(move || {
+    stack::on_side_stack(move || {
         sys::write_stderr(Stacks::resolve([stack]).get(stack).lines().to_string().as_bytes());
     });
 }

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+use super::room::can_allocate;
+use super::stack::Symbols;
 use super::{Frame, Stack};
 use crate::handoff::Handoff;
 use crate::stack::{self, StackId};
@@ -22,8 +24,6 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 const WORK_PATIENCE: Duration = Duration::from_secs(120);
 
 const ROOM_FOR_SYMBOLS: usize = 256 << 20;
-
-type Symbols = BTreeMap<usize, Vec<Frame>>;
 
 /// Paths and names, which many frames share. Its lock also keeps our helpers apart.
 static TEXTS: Lazy<Mutex<BTreeSet<Arc<str>>>> = Lazy::new(Mutex::default);
@@ -49,23 +49,25 @@ impl Stacks {
         let stacks = Vec::from_iter(
             unique.iter().map(|&id| stack::frames_of(id)).filter(|stack| !stack.is_empty()),
         );
-        let symbols =
-            if stacks.is_empty() { Some(Symbols::new()) } else { look_up_in_time(stacks) };
-        if symbols.is_none() {
+        let named =
+            if stacks.is_empty() { Some(Symbols::new()) } else { look_up_in_time(stacks.clone()) };
+        let are_resolved = named.is_some();
+        let symbols = Arc::new(named.unwrap_or_else(|| {
             super::notice(format_args!(
                 "stacks have no names, for want of a thread, of memory, or of the lock of `backtrace`"
             ));
-        }
-        let frames_at = |address: &usize| {
-            let known = symbols.as_ref().and_then(|symbols| symbols.get(address).cloned());
-            known.unwrap_or_else(|| vec![Frame { address: address - 1, ..Frame::default() }])
-        };
-        let resolve =
-            |id| Arc::new(Stack::new(stack::frames_of(id).iter().flat_map(frames_at).collect()));
+            let mut bare = Symbols::new();
+            for &address in stacks.iter().copied().flatten() {
+                let frame = || vec![Frame { address: address - 1, ..Frame::default() }];
+                bare.entry(address).or_insert_with(frame);
+            }
+            bare
+        }));
+        let resolve = |id| (id, Arc::new(Stack::new(stack::frames_of(id), symbols.clone())));
         Self {
-            stacks: unique.into_iter().map(|id| (id, resolve(id))).collect(),
+            stacks: unique.into_iter().map(resolve).collect(),
             empty: Arc::default(),
-            are_resolved: symbols.is_some(),
+            are_resolved,
         }
     }
 
@@ -74,14 +76,11 @@ impl Stacks {
     }
 }
 
-/// Running out of memory would abort the program, so large work asks first. No page is touched.
-pub fn can_allocate(bytes: usize) -> bool {
-    let mut trial = Vec::<u8>::new();
-    std::hint::black_box(&mut trial).try_reserve_exact(bytes).is_ok()
-}
-
 fn look_up_in_time(stacks: Vec<&'static [usize]>) -> Option<Symbols> {
-    if IS_STRANDED.load(Relaxed) || (options::get().symbolize && !can_allocate(ROOM_FOR_SYMBOLS)) {
+    if IS_STRANDED.load(Relaxed)
+        || sys::is_sandboxed()
+        || (options::get().symbolize && !can_allocate(ROOM_FOR_SYMBOLS))
+    {
         return None;
     }
     let result = Handoff::new();

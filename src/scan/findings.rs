@@ -49,21 +49,18 @@ impl Findings {
         &mut self,
         record: Record,
         status: Status,
-        memory: &mut ProcessMemory,
+        memory: &mut ProcessMemory<'_>,
     ) -> Result<(), OutOfMemory> {
         let preview = Preview(memory.preview(record.range()).map(|byte| !byte));
         self.blocks.push(Found { record, status, preview })
     }
 
-    /// Adds every unmarked block, if any of them is a candidate.
+    /// Adds every unmarked block, of which at least one is a candidate.
     pub(super) fn add_unreachable(
         &mut self,
         marker: &mut Marker,
-        memory: &mut ProcessMemory,
+        memory: &mut ProcessMemory<'_>,
     ) -> Result<(), Obstacle> {
-        if marker.is_done() {
-            return Ok(());
-        }
         let index = &mut marker.index;
         let mut places = List::filled(u32::MAX, index.entries.len())?;
         self.blocks =

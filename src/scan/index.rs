@@ -60,7 +60,7 @@ impl Entry {
 
     #[inline(always)]
     fn contains(&self, disguised: u64) -> bool {
-        disguised.wrapping_sub(self.start) < self.size_and_state >> ROLE_BITS
+        disguised.wrapping_sub(self.start) <= self.size_and_state >> ROLE_BITS
     }
 }
 
@@ -93,9 +93,12 @@ impl Index {
     }
 
     /// Adds all the blocks of some regions.
-    pub fn add_regions(&mut self, entries: impl Iterator<Item = Entry>) -> Result<(), OutOfMemory> {
+    pub fn add_regions(
+        &mut self,
+        mut entries: impl Iterator<Item = Entry>,
+    ) -> Result<(), OutOfMemory> {
         let mut first = self.entries.len();
-        entries.for_each(|entry| self.entries.push_reserved(entry));
+        entries.try_for_each(|entry| self.entries.push_reserved(entry))?;
         let added = &mut self.entries[first..];
         added.sort_unstable_by_key(|entry| entry.start);
         for run in added.chunk_by(|a, b| a.start >> REGION_BITS == b.start >> REGION_BITS) {
@@ -172,10 +175,11 @@ pub struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Any address from a block's first byte to its last finds it.
+    /// Any address from a block's first byte to just past its last finds it. Safe Rust makes pointers
+    /// to the end, and padding keeps the next block from starting there.
     #[inline(always)]
     pub fn find(&mut self, address: usize) -> Option<usize> {
-        if address < self.lowest || address >= self.highest {
+        if address < self.lowest || address > self.highest {
             return None;
         }
         let disguised = address as u64 | DISGUISE;

@@ -21,6 +21,8 @@ pub struct Marker {
     /// Marked blocks that have not been read yet.
     pending: List<u32>,
     unmarked_candidates: usize,
+    /// An error if a marked block could not be listed, and so was never read.
+    pub outcome: Result<(), OutOfMemory>,
 }
 
 impl Marker {
@@ -29,6 +31,7 @@ impl Marker {
             pending: List::with_capacity(index.entries.len())?,
             index,
             unmarked_candidates: 0,
+            outcome: Ok(()),
         })
     }
 
@@ -39,7 +42,7 @@ impl Marker {
         for (at, entry) in self.index.entries.iter_mut().enumerate() {
             entry.set_marked(entry.is(Role::Root));
             if entry.is_marked() {
-                self.pending.push_reserved(at as u32);
+                self.outcome = self.outcome.and(self.pending.push_reserved(at as u32));
             }
             self.unmarked_candidates += usize::from(entry.is(Role::Candidate));
         }
@@ -71,8 +74,10 @@ impl Marker {
 
     /// Takes as roots all words of `range`, also inside blocks.
     pub fn mark_from_region(&mut self, range: Range<usize>, memory: &mut dyn Memory) {
-        memory.read(range, &mut |words| self.note(words));
-        self.follow(memory);
+        if !self.is_done() {
+            memory.read(range, &mut |words| self.note(words));
+            self.follow(memory);
+        }
     }
 
     fn note(&mut self, words: &[usize]) {
@@ -85,7 +90,7 @@ impl Marker {
                     entry.set_marked(true);
                     self.unmarked_candidates -= entry.is(Role::Candidate) as usize;
                     if !entry.is(Role::Inert) {
-                        self.pending.push_reserved(at as u32);
+                        self.outcome = self.outcome.and(self.pending.push_reserved(at as u32));
                     }
                 }
             }
@@ -128,7 +133,8 @@ mod tests {
             let before = marked.clone();
             for (&at, &word) in &memory.0 {
                 let is_live = holder(at).map_or(roots.contains(&at), |block| marked[block]);
-                if let Some(target) = holder(word).filter(|_| is_live) {
+                let target = holder(word).or_else(|| holder(word - 1));
+                if let Some(target) = target.filter(|_| is_live) {
                     marked[target] = true;
                 }
             }
@@ -146,7 +152,7 @@ mod tests {
             let (mut blocks, mut end) = (Vec::new(), 1 << 20);
             for _ in 0..random.usize(1..40) {
                 let scale = [2, 20, 20_000][random.usize(..3)];
-                let start = end + random.usize(..scale) * WORD;
+                let start = end + random.usize(1..=scale) * WORD;
                 end = start + random.usize(1..scale) * WORD;
                 let role = [Role::Root, Role::Bystander].get(random.usize(..12)).copied();
                 blocks.push((start..end, role.unwrap_or(Role::Candidate)));
@@ -158,8 +164,9 @@ mod tests {
                     block.start,
                     block.end - 1,
                     block.end,
+                    block.end + 1,
                     random.usize(block.clone()),
-                ][random.usize(..5)]
+                ][random.usize(..6)]
             };
             let mut memory =
                 Sparse((0..50).map(|_| (near_a_block() / WORD * WORD, near_a_block())).collect());

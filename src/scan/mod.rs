@@ -16,7 +16,9 @@ use std::time::Duration;
 pub use findings::{Findings, Found, Preview, Status};
 use index::{Entry, Index, Role};
 use marker::Marker;
+pub use process_memory::LazyReader;
 use process_memory::ProcessMemory;
+use roots::Roots;
 #[allow(unused_imports, reason = "only Windows needs `visit_gaps`")]
 pub use roots::{Caller, REGIONS, visit_gaps};
 
@@ -41,7 +43,11 @@ pub enum Obstacle {
     NoProcessInfo,
     Unreadable,
     ThreadWouldNotStop,
-    NoRoomToRun,
+    HiddenPages,
+    Sandboxed,
+    SharedStd,
+    AnotherChecker,
+    ExitInsideAllocator,
     NoSymbols,
 }
 
@@ -65,7 +71,16 @@ impl fmt::Display for Obstacle {
             Self::Unreadable => "the process may not read its own memory through the kernel",
             Self::ThreadWouldNotStop => "a thread could not be stopped",
             Self::NoSymbols => "the names that suppressions match could not be looked up",
-            Self::NoRoomToRun => "the stack was too small for it, and no thread could be started",
+            Self::HiddenPages => {
+                "some memory that may hold pointers is paged out to a file or a server, or cannot be read"
+            }
+            Self::Sandboxed => "the program's seccomp filter may forbid stopping its threads",
+            Self::SharedStd => {
+                "std is a shared library that does not use the global allocator, as under -Cprefer-dynamic \
+                 and in the tests of a proc-macro crate"
+            }
+            Self::AnotherChecker => "leakhound stands aside under Miri, Valgrind or a sanitizer",
+            Self::ExitInsideAllocator => "a signal handler exited from inside the allocator",
         })
     }
 }
@@ -123,7 +138,8 @@ pub fn freeze_table() -> Result<Frozen, Obstacle> {
 pub fn list_live(scope: Scope<'_>, first_epoch: u64) -> Result<Findings, Obstacle> {
     let _signals = sys::defer_signals();
     let _frozen = freeze_table()?;
-    let mut memory = ProcessMemory::open()?;
+    let reader = LazyReader::default();
+    let mut memory = ProcessMemory::new(&reader)?;
     let spans = SpanCopy::now()?;
     let mut findings = Findings::default();
     let mut outcome = Ok(());
@@ -152,32 +168,29 @@ pub fn find_leaks(
     let _frozen = freeze_table()?;
     let spans = SpanCopy::now()?;
     let mut marker = Marker::new(index_table(scope, &spans)?)?;
-    let mut memory = ProcessMemory::open()?;
+    let reader = LazyReader::default();
+    let mut memory = ProcessMemory::new(&reader)?;
     let mut findings = Findings::default();
+    let threads = thread::known_threads()?;
+    let roots = Roots { caller, threads: &threads };
 
     marker.restart(&mut memory);
-    roots::mark_from_nearby(&mut marker, &mut memory, caller)?;
+    roots.mark_from_nearby(&mut marker, &mut memory);
     if !marker.is_done() {
-        let mut world = World::stop(caller.id)?;
-        loop {
-            memory.forget();
-            marker.restart(&mut memory);
-            roots::mark_from_all(&mut marker, &mut memory, caller, &world)?;
-            if marker.is_done() || world.is_final()? {
-                break;
+        World::with(reader.get()?, &|id| roots.stacks_of(id), &mut |world| {
+            loop {
+                memory.forget();
+                marker.restart(&mut memory);
+                let saw_all = roots.mark_from_all(&mut marker, &mut memory, world)?;
+                if marker.is_done() {
+                    return Ok(());
+                } else if world.is_final()? {
+                    marker.outcome?;
+                    saw_all.then_some(()).ok_or(Obstacle::HiddenPages)?;
+                    return findings.add_unreachable(&mut marker, &mut memory);
+                }
             }
-        }
-        findings.add_unreachable(&mut marker, &mut memory)?;
-        // A thread that showed no registers may hold its own block in one.
-        let may_be_held = |found: &Found| {
-            let thread = || thread::is_running(spans.origin(found.record.stamp).thread.serial);
-            found.status == Status::Leaked && thread().is_some_and(|id| world.hides_registers(id))
-        };
-        if world.contexts().any(|(id, _)| world.hides_registers(id))
-            && findings.blocks.iter().any(may_be_held)
-        {
-            return Err(Obstacle::ThreadWouldNotStop);
-        }
+        })?;
     }
     if with_reachable {
         let reachable = marker

@@ -1,17 +1,32 @@
 //! Reads the process's memory without ever faulting.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::Obstacle;
 use super::marker::Memory;
-use crate::memory::List;
+use crate::memory::{List, OutOfMemory};
 use crate::sys;
 
 const WORD: usize = size_of::<usize>();
-const BUFFER_BYTES: usize = 64 << 10;
+pub const BUFFER_BYTES: usize = 64 << 10;
+/// Plain loads would map each page of a larger range, though few may have been written.
+const MAX_DIRECT_BYTES: usize = 2 << 20;
 
-pub struct ProcessMemory {
-    reader: sys::Reader,
+/// A reader that is opened only once it is needed, since a sandbox may forbid that.
+#[derive(Default)]
+pub struct LazyReader(OnceCell<Result<sys::Reader, Obstacle>>);
+
+impl LazyReader {
+    pub fn get(&self) -> Result<&sys::Reader, Obstacle> {
+        self.0.get_or_init(sys::Reader::open).as_ref().map_err(|&obstacle| obstacle)
+    }
+}
+
+pub struct ProcessMemory<'a> {
+    reader: &'a LazyReader,
+    /// Whether memory outside blocks is read with plain loads.
+    is_direct: bool,
     buffer: List<usize>,
     /// A copy of one page, for the many small reads between blocks.
     page: List<usize>,
@@ -20,16 +35,27 @@ pub struct ProcessMemory {
     page_size: usize,
 }
 
-impl ProcessMemory {
-    pub fn open() -> Result<Self, Obstacle> {
+impl<'a> ProcessMemory<'a> {
+    pub fn new(reader: &'a LazyReader) -> Result<Self, OutOfMemory> {
         let page_size = sys::page_size();
         Ok(Self {
-            reader: sys::Reader::open()?,
+            reader,
+            is_direct: false,
             buffer: List::filled(0, BUFFER_BYTES / WORD)?,
             page: List::filled(0, page_size / WORD)?,
             cached: None,
             page_size,
         })
+    }
+
+    pub fn reader(&self) -> Result<&'a sys::Reader, Obstacle> {
+        self.reader.get()
+    }
+
+    /// # Safety
+    /// While it is on, no other thread unmaps or protects what is passed to [`Memory::read`].
+    pub unsafe fn set_direct(&mut self, is_direct: bool) {
+        self.is_direct = is_direct;
     }
 
     /// For when other threads may have written since the last read.
@@ -41,7 +67,8 @@ impl ProcessMemory {
     fn rest_of_page(&mut self, address: usize) -> Option<&[usize]> {
         let (number, offset) = (address >> self.page_size.ilog2(), address & (self.page_size - 1));
         if self.cached.is_none_or(|(cached, _)| cached != number) {
-            self.cached = Some((number, self.reader.read(address - offset, &mut self.page)));
+            let read = |reader: &sys::Reader| reader.read(address - offset, &mut self.page);
+            self.cached = Some((number, self.reader.get().is_ok_and(read)));
         }
         self.cached?.1.then(|| &self.page[offset / WORD..])
     }
@@ -76,6 +103,32 @@ impl ProcessMemory {
         bytes
     }
 
+    fn read_through_kernel(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+        let mut rest = whole_words(range);
+        if rest.len() <= self.page_size {
+            return self.read_by_pages(rest, words);
+        }
+        let Ok(reader) = self.reader() else { return };
+        while !rest.is_empty() {
+            // Pages that were never written hold no pointers, and reading them would commit them.
+            let written = if rest.len() > BUFFER_BYTES {
+                reader.next_written(rest.clone())
+            } else {
+                rest.clone()
+            };
+            for start in written.clone().step_by(BUFFER_BYTES) {
+                let piece = start..written.end.min(start + BUFFER_BYTES);
+                let buffer = &mut self.buffer[..piece.len() / WORD];
+                if reader.read(start, buffer) {
+                    words(buffer);
+                } else {
+                    self.read_by_pages(piece, words);
+                }
+            }
+            rest.start = written.end;
+        }
+    }
+
     fn read_by_pages(&mut self, mut range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
         while !range.is_empty() {
             let end = range.end.min((range.start | (self.page_size - 1)) + 1);
@@ -91,35 +144,26 @@ fn whole_words(range: Range<usize>) -> Range<usize> {
     (range.start.saturating_add(WORD - 1) & !(WORD - 1))..range.end & !(WORD - 1)
 }
 
-impl Memory for ProcessMemory {
+impl Memory for ProcessMemory<'_> {
     fn read(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
-        let mut rest = whole_words(range);
-        if rest.len() <= self.page_size {
-            return self.read_by_pages(rest, words);
+        if !self.is_direct || range.len() > MAX_DIRECT_BYTES {
+            return self.read_through_kernel(range, words);
         }
+        let mut rest = whole_words(range);
         while !rest.is_empty() {
-            // Pages that were never written hold no pointers, and reading them would commit them.
-            let written = if rest.len() > BUFFER_BYTES {
-                self.reader.next_written(rest.clone())
-            } else {
-                rest.clone()
-            };
-            for start in written.clone().step_by(BUFFER_BYTES) {
-                let piece = start..written.end.min(start + BUFFER_BYTES);
-                let buffer = &mut self.buffer[..piece.len() / WORD];
-                if self.reader.read(start, buffer) {
-                    words(buffer);
-                } else {
-                    self.read_by_pages(piece, words);
-                }
+            let end = rest.end.min((rest.start | (self.page_size - 1)) + 1);
+            let buffer = &mut self.buffer[..(end - rest.start) / WORD];
+            // SAFETY: the caller of `set_direct` has promised that the page stays as it is.
+            if unsafe { sys::read_if_readable(rest.start, buffer) } {
+                words(buffer);
             }
-            rest.start = written.end;
+            rest.start = end;
         }
     }
 
     fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
         if self.may_be_protected(&block) {
-            return self.read(block, words);
+            return self.read_through_kernel(block, words);
         }
         let block = whole_words(block);
         let buffer = &mut self.buffer[..block.len() / WORD];

@@ -8,10 +8,11 @@ use std::ops::Range;
 
 use super::Obstacle;
 use super::marker::Marker;
-use super::process_memory::ProcessMemory;
+use super::process_memory::{BUFFER_BYTES, ProcessMemory};
 use crate::lock::Mutex;
-use crate::memory::{self, List};
-use crate::sys::{self, Context, World};
+use crate::memory::{self, List, Purpose};
+use crate::stack;
+use crate::sys::{self, Context, Frame, KnownStacks, RootFrame, ThreadId, ThreadView, World};
 use crate::thread::{self, ThreadEntry};
 
 /// The ranges that the program has declared to be roots.
@@ -19,99 +20,193 @@ pub static REGIONS: Mutex<List<Range<usize>>> = Mutex::new(List::new());
 
 /// The thread that asked for the scan.
 pub struct Caller {
-    pub id: sys::ThreadId,
-    pub context: Context,
+    id: ThreadId,
+    context: Context,
+    /// How far its stack can be unwound.
+    outermost_frame: Option<usize>,
 }
 
-fn is_running(entry: &ThreadEntry, id: sys::ThreadId) -> bool {
-    entry.id == id && entry.tombstone.is_none()
-}
-
-/// Marks from the roots that can be read while other threads run. That clears most programs.
-pub fn mark_from_nearby(
-    marker: &mut Marker,
-    memory: &mut ProcessMemory,
-    caller: &Caller,
-) -> Result<(), Obstacle> {
-    marker.mark_from_words(caller.context.registers(), memory);
-    let threads = thread::known_threads()?;
-    let stack_pointer = caller.context.stack_pointer;
-    let own = threads
-        .iter()
-        .find(|entry| is_running(entry, caller.id) && entry.stack.contains(&stack_pointer));
-    if let Some(entry) = own {
-        marker.mark_from_range(stack_pointer..entry.stack.end, memory);
+impl Caller {
+    /// The thread is on a side stack. This may take the loader's lock, so it comes before the freeze.
+    pub fn new(roots: Option<RootFrame>) -> Result<Self, Obstacle> {
+        /// More than the switch of stacks pushes, with the registers that it saves.
+        const SWITCH_BYTES: usize = 1024;
+        let local = thread::local();
+        let switch = local.room.switch().ok_or(Obstacle::Unsupported)?;
+        let unwound = roots.and_then(|roots| roots.context(&switch.side_stack()));
+        let frame = Frame { stack_pointer: switch.stack_pointer, ..Frame::default() };
+        let context = unwound.unwrap_or_else(|| Context::new(frame, SWITCH_BYTES, []));
+        let stack = local.stack();
+        let live = context.frame.stack_pointer..stack.end;
+        // SAFETY: all of a thread's stack above its stack pointer is mapped.
+        let mut word = |at| live.contains(&at).then(|| unsafe { sys::load_word(at) });
+        let outermost_frame =
+            local.busy(|| stack::outermost(context.frame, stack, |_| true, &mut word));
+        Ok(Self { id: sys::thread_id(), context, outermost_frame })
     }
-    sys::visit_nearby_roots(&mut |range| marker.mark_from_range(range, memory));
-    for region in REGIONS.lock().iter() {
-        marker.mark_from_region(region.clone(), memory);
-    }
-    Ok(())
 }
 
-/// Marks from every root. The other threads are stopped.
-pub fn mark_from_all(
-    marker: &mut Marker,
-    memory: &mut ProcessMemory,
-    caller: &Caller,
-    world: &World,
-) -> Result<(), Obstacle> {
-    mark_from_nearby(marker, memory, caller)?;
-    for (_, context) in world.contexts() {
+pub struct Roots<'a> {
+    pub caller: &'a Caller,
+    pub threads: &'a [ThreadEntry],
+}
+
+impl Roots<'_> {
+    fn running(&self) -> impl Iterator<Item = &ThreadEntry> {
+        self.threads.iter().filter(|entry| entry.tombstone.is_none())
+    }
+
+    fn entry_of(&self, id: ThreadId) -> Option<&ThreadEntry> {
+        self.running().find(|entry| entry.id == id)
+    }
+
+    pub fn stacks_of(&self, id: ThreadId) -> KnownStacks {
+        self.entry_of(id).map_or_else(KnownStacks::default, |entry| KnownStacks {
+            own: entry.stack.clone(),
+            has_signal_stack: entry.has_signal_stack,
+        })
+    }
+
+    /// Marks from the roots that can be read while other threads run. That clears most programs.
+    pub fn mark_from_nearby(&self, marker: &mut Marker, memory: &mut ProcessMemory<'_>) {
+        let Caller { id, context, .. } = self.caller;
+        let is_alone = self.running().all(|entry| entry.id == *id || entry.is_helper());
+        // Then a sandboxed program that is clean exits without our opening a file.
+        // SAFETY: no other thread of the program is there to protect its statics or this stack.
+        unsafe { memory.set_direct(is_alone) };
         marker.mark_from_words(context.registers(), memory);
-    }
-    let threads = thread::known_threads()?;
-    // From reading the map to listing our own mappings, none of those may be unmapped.
-    let room = 2 * threads.len() + world.contexts().count() + memory::mapping_count() + 16;
-    let mut dead = List::with_capacity(room)?;
-    let map = sys::MemoryMap::read()?;
-    memory::visit_mappings(|mapping| dead.push_reserved(mapping));
-
-    for (id, context) in world.contexts().chain([(caller.id, &caller.context)]) {
-        let stack =
-            threads.iter().find(|entry| is_running(entry, id)).map(|entry| entry.stack.clone());
-        dead.push_reserved(map.dead_part_of_stack(context.stack_pointer, stack));
-    }
-    for entry in threads.iter() {
-        let is_left_behind = match entry.tombstone {
-            // The thread may still be on its way out, and then its stack pointer has told us more.
-            Some(at) => {
-                memory.word(at) == Some(!at) && world.contexts().all(|(id, _)| id != entry.id)
-            }
-            // This is a helper of ours that scans for the caller.
-            None => entry.id != caller.id && entry.id == sys::thread_id(),
-        };
-        // A thread that has never used the allocator may have been given the stack since.
-        let is_in_use = || {
-            let mut contexts =
-                world.contexts().map(|(_, context)| context).chain([&caller.context]);
-            contexts.any(|context| entry.stack.contains(&context.stack_pointer))
-        };
-        if is_left_behind && entry.id != caller.id && !is_in_use() {
-            dead.push_reserved(entry.stack.clone());
+        if let Some(entry) = self.entry_of(*id).filter(|own| own.stack.contains(&context.live_from))
+        {
+            marker.mark_from_range(context.live_from..entry.stack.end, memory);
+        }
+        sys::visit_nearby_roots(&mut |range| marker.mark_from_range(range, memory));
+        // SAFETY: reading through the kernel is always safe.
+        unsafe { memory.set_direct(false) };
+        for region in REGIONS.lock().iter() {
+            marker.mark_from_region(region.clone(), memory);
         }
     }
-    dead.retain(|range| !range.is_empty());
-    dead.sort_unstable_by_key(|range| range.start);
-    // Ranges may nest, and the search below needs their ends in order too.
-    for at in 1..dead.len() {
-        dead[at].end = dead[at].end.max(dead[at - 1].end);
+
+    /// Marks from every root. Returns false if some memory that may hold one could not be read.
+    pub fn mark_from_all(
+        &self,
+        marker: &mut Marker,
+        memory: &mut ProcessMemory<'_>,
+        world: &World<'_>,
+    ) -> Result<bool, Obstacle> {
+        self.mark_from_nearby(marker, memory);
+        let reader = memory.reader()?;
+        // From reading the map to listing our own mappings, none of those may be unmapped.
+        let mappings = memory::mapping_count() + 16;
+        let mut own = List::with_capacity(mappings)?;
+        let mut dead =
+            List::with_capacity(mappings + self.threads.len() + world.threads().count())?;
+        let map = sys::MemoryMap::read(reader)?;
+        let mut outcome = Ok(());
+        memory::visit_mappings(|range, purpose| {
+            outcome = outcome.and(own.push_reserved((range, purpose)))
+        });
+        outcome?;
+        own.iter().try_for_each(|(range, _)| dead.push_reserved(range.clone()))?;
+
+        let dead_part = |id, context: &Context| {
+            let stack_pointer = context.frame.stack_pointer;
+            let known = self.entry_of(id).map(|entry| entry.stack.clone());
+            let stack = map.stack_around(stack_pointer).or(known);
+            let stack = stack.filter(|stack| stack.contains(&stack_pointer));
+            stack.map_or(0..0, |stack| stack.start..context.live_from)
+        };
+        if self.is_on_own_chain(self.caller.id, self.caller.outermost_frame) {
+            dead.push_reserved(dead_part(self.caller.id, &self.caller.context))?;
+        }
+        for (id, view) in world.threads() {
+            let entry = self.entry_of(id);
+            let stack = entry.map_or(0..0, |entry| entry.stack.clone());
+            let dead_range = match view {
+                _ if entry.is_some_and(ThreadEntry::is_helper) => stack,
+                // Leaving a root out is safe here, since this round cannot end in a leak.
+                ThreadView::Undisturbed(None) => stack,
+                ThreadView::Undisturbed(Some(context)) => {
+                    marker.mark_from_words(context.registers(), memory);
+                    Some(dead_part(id, context)).filter(|part| !part.is_empty()).unwrap_or(stack)
+                }
+                ThreadView::Stopped { context, vectors } => {
+                    let side = own.iter().find(|own| own.0.contains(&context.frame.stack_pointer));
+                    // A thread that is making a report has left its own registers on its own stack.
+                    if side.is_none_or(|side| side.1 == Purpose::AllocatorStack) {
+                        marker.mark_from_words(context.registers(), memory);
+                        marker.mark_from_words(vectors, memory);
+                        let side_end = side.map_or(0, |side| side.0.end);
+                        marker.mark_from_range(context.live_from..side_end, memory);
+                    }
+                    // Looking up another library's rules could wait for a thread that is stopped.
+                    let word = &mut |at| memory.word(at);
+                    let reached =
+                        stack::outermost(context.frame, stack, sys::is_permanent_code, word);
+                    if self.is_on_own_chain(id, reached) { dead_part(id, context) } else { 0..0 }
+                }
+            };
+            dead.push_reserved(dead_range)?;
+        }
+        for entry in self.threads.iter().filter(|entry| self.is_left_behind(entry, memory, world)) {
+            dead.push_reserved(entry.stack.clone())?;
+        }
+        dead.retain(|range| !range.is_empty());
+        dead.sort_unstable_by_key(|range| range.start);
+        // Ranges may nest, and the search below needs their ends in order too.
+        for at in 1..dead.len() {
+            dead[at].end = dead[at].end.max(dead[at - 1].end);
+        }
+        Ok(map.visit_areas(reader, &mut LivingMemory { marker, memory, dead: &dead }))
     }
 
-    map.visit_areas(&mut LivingMemory { marker, memory, dead: &dead });
-    Ok(())
+    /// Whether unwinding has `reached` the thread's first frame, so that all below its stack pointer
+    /// is dead. Where frames cannot be followed, the OS keeps track of which stack is in use.
+    fn is_on_own_chain(&self, id: ThreadId, reached: Option<usize>) -> bool {
+        let first = self.entry_of(id).and_then(|entry| entry.outermost_frame);
+        !sys::HAS_RULES || first.zip(reached).is_some_and(|(first, reached)| reached >= first)
+    }
+
+    /// Whether this is the stack of a thread that has ended, and no other has been given it since.
+    fn is_left_behind(
+        &self,
+        entry: &ThreadEntry,
+        memory: &mut ProcessMemory<'_>,
+        world: &World<'_>,
+    ) -> bool {
+        let uses_it = |id, context: Option<&Context>| {
+            id == entry.id
+                || context.is_some_and(|at| entry.stack.contains(&at.frame.stack_pointer))
+        };
+        // The thread may still be on its way out, or one that has never allocated may be there now.
+        let is_in_use = || {
+            uses_it(self.caller.id, Some(&self.caller.context))
+                || world.threads().any(|(id, view)| match view {
+                    ThreadView::Stopped { context, .. } => uses_it(id, Some(context)),
+                    ThreadView::Undisturbed(_) => false,
+                })
+        };
+        entry.tombstone.is_some_and(|at| memory.word(at) == Some(!at) && !is_in_use())
+    }
 }
 
 /// Marks from what it is shown, less the `dead` ranges.
-struct LivingMemory<'a> {
+struct LivingMemory<'a, 'b> {
     marker: &'a mut Marker,
-    memory: &'a mut ProcessMemory,
+    memory: &'a mut ProcessMemory<'b>,
     dead: &'a [Range<usize>],
 }
 
-impl sys::AreaVisitor for LivingMemory<'_> {
+impl sys::AreaVisitor for LivingMemory<'_, '_> {
     fn area(&mut self, range: Range<usize>) {
         visit_gaps(range, self.dead, |living| self.marker.mark_from_range(living, self.memory));
+    }
+
+    fn resident_pages(&mut self, range: Range<usize>) {
+        // A piece this small is read without asking whether its pages are mapped.
+        for start in range.clone().step_by(BUFFER_BYTES) {
+            self.area(start..range.end.min(start + BUFFER_BYTES));
+        }
     }
 
     fn chunk(&mut self, range: Range<usize>) {

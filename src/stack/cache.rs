@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 use super::unwind::{Read, Stack};
 use super::{MAX_FRAMES, StackId};
 use crate::lock::{Mutex, RawLock};
-use crate::memory::LazyWords;
+use crate::memory::{LazyWords, List};
 use crate::sys;
 
 const BUCKET_BITS: u32 = 16;
@@ -47,12 +47,14 @@ const OFFSET_MASK: u64 = (1 << VALUE_SHIFT) - 1;
 
 /// The reads of one unwind, unless it cannot be remembered.
 pub struct Probes {
-    words: [u64; MAX_PROBES],
-    length: Option<usize>,
+    words: List<u64>,
+    is_whole: bool,
 }
 
 impl Probes {
-    pub const EMPTY: Self = Self { words: [0; MAX_PROBES], length: Some(0) };
+    pub fn new() -> Option<Self> {
+        Some(Self { words: List::with_capacity(MAX_PROBES).ok()?, is_whole: true })
+    }
 
     #[inline(always)]
     pub fn add(&mut self, read: Read) {
@@ -66,13 +68,9 @@ impl Probes {
             }
         };
         let fits = offset % 8 == 0 && offset / 8 <= OFFSET_MASK && value >> (63 - VALUE_SHIFT) == 0;
-        self.length = match self.length {
-            Some(length) if is_lasting && fits && length < MAX_PROBES => {
-                self.words[length] = value << VALUE_SHIFT | flag | (offset / 8);
-                Some(length + 1)
-            }
-            _ => None,
-        };
+        self.is_whole &= is_lasting
+            && fits
+            && self.words.push_reserved(value << VALUE_SHIFT | flag | (offset / 8)).is_ok();
     }
 }
 
@@ -153,7 +151,7 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
 impl Miss {
     /// `probes` are those of the stack that missed. If another thread is writing, it is not added.
     pub fn fill(self, probes: &Probes, id: StackId) -> Option<()> {
-        let rest = probes.words[..probes.length?].get(self.probes_passed..)?;
+        let rest = probes.words.get(self.probes_passed..).filter(|_| probes.is_whole)?;
         let cache = CACHE.get()?;
         let mut first_unused = FIRST_UNUSED.try_lock()?;
         if GENERATION.load(Relaxed) != self.generation {

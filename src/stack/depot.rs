@@ -83,3 +83,8 @@ pub fn frames_of(id: StackId) -> &'static [usize] {
     let shard = &DEPOT[id.0 as usize % SHARDS];
     crate::thread::local().busy(|| shard.lock().stacks.get(place).copied().unwrap_or_default())
 }
+
+/// How many distinct stacks there are.
+pub fn count() -> usize {
+    crate::thread::local().busy(|| DEPOT.iter().map(|shard| shard.lock().stacks.len()).sum())
+}

@@ -2,22 +2,23 @@
 
 mod cache;
 mod depot;
+mod outermost;
 mod rules;
 mod sampler;
+mod side;
 mod unwind;
-mod wipe;
 
-use std::mem::MaybeUninit;
-
-pub use depot::{StackId, frames_of};
+pub use depot::{StackId, count, frames_of};
+pub use outermost::{outermost, outermost_of};
 pub use rules::Rule;
 pub use sampler::Sampler;
+pub use side::{Room, on_new_stack, on_side_stack, with_room};
 use unwind::Stack;
-pub use wipe::{room, wipe_after_allocator, wipe_dead_stack};
 
 use crate::lock::RawLock;
+use crate::memory::List;
 use crate::sys;
-use crate::thread::Local;
+use crate::thread::{self, Local};
 
 /// The most frames that `malloc_context_size` can ask for.
 pub const MAX_CONTEXT: usize = 256;
@@ -25,40 +26,25 @@ pub const MAX_CONTEXT: usize = 256;
 const OWN_FRAMES: usize = 3;
 const MAX_FRAMES: usize = MAX_CONTEXT + OWN_FRAMES;
 
-/// With less stack left than this, a smaller unwinder is used, or none.
-const ROOM_TO_UNWIND: usize = 48 << 10;
+/// How many more of the tracker's frames there can be when it has switched stacks.
+const SWITCH_FRAMES: usize = 6;
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
     depot::locks().chain([cache::lock()])
 }
 
-/// Return addresses, innermost first.
-struct Frames {
-    addresses: [MaybeUninit<usize>; MAX_FRAMES],
-    length: usize,
-    limit: usize,
-}
+/// Return addresses, innermost first. They are kept off the stack, which may have little room.
+struct Frames(List<usize>);
 
 impl Frames {
-    #[inline(always)]
-    fn new(context_size: usize) -> Self {
-        let limit = context_size.min(MAX_CONTEXT) + OWN_FRAMES;
-        Self { addresses: [const { MaybeUninit::uninit() }; MAX_FRAMES], length: 0, limit }
+    fn new(context_size: usize) -> Option<Self> {
+        List::with_capacity(context_size.min(MAX_CONTEXT) + OWN_FRAMES).ok().map(Self)
     }
 
     /// Returns whether there is room for another.
     #[inline(always)]
     fn push(&mut self, address: usize) -> bool {
-        if let Some(slot) = self.addresses.get_mut(self.length) {
-            slot.write(address);
-            self.length += 1;
-        }
-        self.length < self.limit
-    }
-
-    fn as_slice(&self) -> &[usize] {
-        // SAFETY: `push` has written the first `length` addresses.
-        unsafe { std::slice::from_raw_parts(self.addresses.as_ptr().cast(), self.length) }
+        self.0.push_reserved(address).is_ok() && !self.0.is_full()
     }
 }
 
@@ -68,56 +54,73 @@ pub fn capture(local: &Local, context_size: usize) -> StackId {
     let mut saved_frame_pointer = 0;
     if let Some(start) = sys::Position::here(&mut saved_frame_pointer) {
         if let Some(stack) = Stack::above(start, local.stack()) {
-            return capture_from(stack, start.stack_pointer - local.stack().start, context_size);
+            return match cache::find(stack) {
+                Ok(id) => id,
+                Err(miss) => unwind(stack, context_size, miss),
+            };
         }
     }
-    capture_slowly(context_size)
+    capture_elsewhere(local, context_size)
 }
 
-#[inline(always)]
-fn capture_from(stack: Stack, room: usize, context_size: usize) -> StackId {
-    match cache::find(stack) {
-        Ok(id) => id,
-        Err(miss) if room > ROOM_TO_UNWIND => unwind(stack, context_size, miss),
-        Err(_) if room > ROOM_TO_UNWIND / 4 => capture_slowly(context_size),
-        Err(_) => StackId::NONE,
+#[inline(never)]
+fn capture_elsewhere(local: &Local, context_size: usize) -> StackId {
+    let start = local.room.switch().and_then(|switch| switch.position);
+    match start.and_then(|start| Stack::above(start, local.stack())) {
+        Some(stack) => cache::find(stack)
+            .unwrap_or_else(|miss| unwind(stack, context_size + SWITCH_FRAMES, miss)),
+        None => capture_slowly(context_size),
     }
 }
 
 #[inline(never)]
 fn unwind(stack: Stack, context_size: usize, miss: Option<cache::Miss>) -> StackId {
-    let mut frames = Frames::new(context_size);
-    let mut probes = cache::Probes::EMPTY;
+    let (Some(mut frames), Some(mut probes)) = (Frames::new(context_size), cache::Probes::new())
+    else {
+        return StackId::NONE;
+    };
     if stack.walk(&mut frames, |read| probes.add(read)).is_none() {
         return capture_slowly(context_size);
     }
-    let id = depot::intern(frames.as_slice());
+    let id = depot::intern(&frames.0);
     miss.and_then(|miss| miss.fill(&probes, id));
     id
+}
+
+/// Passes on the return addresses of the program's stack while `visit` returns true.
+fn trace(visit: &mut dyn FnMut(usize) -> bool) {
+    #[cfg(test)]
+    tests::TRACES.set(tests::TRACES.get() + 1);
+    on_side_stack(|| {
+        let side = thread::local().room.switch().map_or(0..0, |switch| switch.side_stack());
+        let is_ours = |stack_pointer| side.start < stack_pointer && stack_pointer <= side.end;
+        sys::trace(&mut |address, stack_pointer| is_ours(stack_pointer) || visit(address));
+    });
 }
 
 /// Works on any stack that the platform can unwind, such as a signal handler's or a coroutine's.
 #[inline(never)]
 pub fn capture_slowly(context_size: usize) -> StackId {
-    // The unwinder's own frames come on top of ours.
-    let mut frames = Frames::new(context_size + 4);
-    sys::trace(&mut |address| address != 0 && frames.push(address));
-    depot::intern(frames.as_slice())
+    let Some(mut frames) = Frames::new(context_size + 2 * SWITCH_FRAMES) else {
+        return StackId::NONE;
+    };
+    trace(&mut |address| address != 0 && frames.push(address));
+    depot::intern(&frames.0)
 }
 
 /// The stack of the `instruction` whose fault is being handled.
 pub fn capture_from_fault(instruction: usize, context_size: usize) -> StackId {
-    let mut frames = Frames::new(context_size);
+    let Some(mut frames) = Frames::new(context_size) else { return StackId::NONE };
     // Reports take each address as that of the next instruction.
     frames.push(instruction + 1);
     let mut is_past_handler = false;
-    sys::trace(&mut |address| {
+    trace(&mut |address| {
         let wants_more = !is_past_handler || (address != 0 && frames.push(address));
         // Some unwinders have added the 1 already.
         is_past_handler |= address.wrapping_sub(instruction) <= 1;
         wants_more
     });
-    depot::intern(frames.as_slice())
+    depot::intern(&frames.0)
 }
 
 #[cfg(test)]

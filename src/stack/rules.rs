@@ -86,7 +86,7 @@ pub fn rule_for(return_address: usize) -> Rule {
         }
         way += 2;
     }
-    let rule = sys::read_rule(return_address).pack();
+    let rule = super::on_side_stack(|| sys::read_rule(return_address)).pack();
     // The newest entry goes first, and pushes the older one along.
     cache[set + 2].store(cache[set].load(Relaxed), Relaxed);
     cache[set + 3].store(cache[set + 1].load(Relaxed), Relaxed);

@@ -4,13 +4,29 @@ use std::hint::black_box;
 
 use super::*;
 
+thread_local! {
+    /// How often this thread has used the platform's unwinder.
+    pub static TRACES: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+/// Whether the fast unwinder can follow the current stack, or has to hand it to the platform's.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Unwinder {
+    Fast,
+    #[allow(dead_code, reason = "only Linux has tests on such stacks")]
+    Platform,
+}
+
 /// Captures the stack both ways, twice, since the second capture may come from a cache.
 #[inline(never)]
-pub fn compare() {
+pub fn compare(expected: Unwinder) {
     let local = crate::thread::local();
-    local.register();
+    on_side_stack(|| local.register());
     for _ in 0..black_box(2) {
+        let traces_before = TRACES.get();
         let fast = frames_of(capture(local, MAX_CONTEXT));
+        let used = if TRACES.get() == traces_before { Unwinder::Fast } else { Unwinder::Platform };
+        assert_eq!(used, if sys::HAS_RULES { expected } else { Unwinder::Platform });
         // The two are in different places in this function, so only its callers can match.
         let mut callers = Vec::new();
         let here = std::ptr::from_ref(&callers).addr();
@@ -48,7 +64,7 @@ fn descend(path: u64, depth: u32) {
         black_box(&local);
     }
 
-    let Some(depth) = depth.checked_sub(1) else { return compare() };
+    let Some(depth) = depth.checked_sub(1) else { return compare(Unwinder::Fast) };
     [through::<0, 8>, through::<1, 8>, through::<2, 40_000>, realigned][path as usize % 4](
         path / 4,
         depth,

@@ -14,7 +14,7 @@ use parse::{MAX_BYTES, parse};
 pub use pattern::Pattern;
 
 use crate::options::Options;
-use crate::report::Escaped;
+use crate::report::{self, Escaped};
 
 static RULES: OnceCell<Vec<Pattern>> = OnceCell::new();
 
@@ -30,8 +30,14 @@ pub fn load(options: &Options) -> Result<(), String> {
         let fault = |cause: &dyn std::fmt::Display| {
             format!("suppressions file '{}': {cause}", Escaped(options.suppressions))
         };
-        let bytes = read(Path::new(options.suppressions)).map_err(|error| fault(&error))?;
-        rules = parse(&bytes).map_err(|error| fault(&error))?;
+        let bytes = read(Path::new(options.suppressions)).map_err(|error| fault(&error));
+        match bytes.and_then(|bytes| parse(&bytes).map_err(|error| fault(&error))) {
+            Ok(parsed) => rules = parsed,
+            Err(error) if options.suppressions == options.lsan_suppressions => {
+                report::notice(format_args!("LSAN_OPTIONS: {error}; going on without it"));
+            }
+            Err(error) => return Err(error),
+        }
     }
     let in_code = parse(options.suppression_rules.as_bytes());
     rules.extend(in_code.map_err(|error| format!("option 'suppression_rules': {error}"))?);

@@ -1,24 +1,38 @@
 //! What a thread holds outside the heap and the statics.
 
+use std::ops::Range;
+
 use super::platform::visit_frames;
 
-/// No more than are needed, since the exit copies contexts about on a stack that may be small.
-const MAX_REGISTERS: usize = if cfg!(all(unix, target_arch = "x86_64")) { 17 } else { 48 };
+const MAX_REGISTERS: usize = 32;
+
+/// One frame of a thread: enough to unwind from it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Frame {
+    /// Like a return address, it lies just after an instruction of the function.
+    pub address: usize,
+    pub stack_pointer: usize,
+    pub frame_pointer: usize,
+    /// The link register, on a CPU where a leaf function keeps its return address there; else 0.
+    pub link: usize,
+}
 
 #[derive(Clone)]
 pub struct Context {
-    /// The stack is live from here up. 0 if that is not known.
-    pub stack_pointer: usize,
+    pub frame: Frame,
+    /// The stack in use is live from here up.
+    pub live_from: usize,
     registers: [usize; MAX_REGISTERS],
 }
 
 impl Context {
-    pub fn new(stack_pointer: usize, values: impl IntoIterator<Item = usize>) -> Self {
+    /// `red_zone` is how many bytes below the stack pointer may be in use.
+    pub fn new(frame: Frame, red_zone: usize, values: impl IntoIterator<Item = usize>) -> Self {
         let mut registers = [0; MAX_REGISTERS];
         // It keeps alive a stack that is itself a block, as a coroutine's may be.
-        let values = [stack_pointer].into_iter().chain(values);
+        let values = [frame.stack_pointer].into_iter().chain(values);
         registers.iter_mut().zip(values).for_each(|(register, value)| *register = value);
-        Self { stack_pointer, registers }
+        Self { frame, live_from: frame.stack_pointer.saturating_sub(red_zone), registers }
     }
 
     pub fn registers(&self) -> &[usize] {
@@ -26,33 +40,49 @@ impl Context {
     }
 }
 
-/// The context of the function that called the one to which the local `marker` belongs. The
-/// frames below it are left out, since their unused slots hold stale pointers.
-pub fn caller_context(marker: &u8) -> Option<Context> {
-    let marker = std::ptr::from_ref(marker).addr();
-    let mut found = None;
-    visit_frames(&mut |context, _| {
-        found = Some(context).filter(|context| context.stack_pointer > marker);
-        found.is_none()
-    });
-    found
+/// What a scan knows of another thread.
+#[allow(dead_code, reason = "only Linux leaves threads alone")]
+pub enum ThreadView<'a> {
+    /// It cannot run, and this is all that it holds in registers.
+    Stopped { context: &'a Context, vectors: &'a [usize] },
+    /// It was left alone, so it can show that a block is reachable but not that one is leaked. If it
+    /// was asleep, this is what the kernel told of it.
+    Undisturbed(Option<&'a Context>),
 }
 
-/// The context of the program's call to the function at `exit`, or to std's.
-#[inline(never)]
-#[allow(dead_code, reason = "the portable layer has no use for it")]
-pub fn exit_caller_context(exit: usize) -> Option<Context> {
-    let exits = [exit, (std::process::exit as *const ()).addr()];
-    let (mut found, mut callee_exits, mut depth) = (None, false, 0);
-    let marker = std::ptr::from_ref(&exits).addr();
-    visit_frames(&mut |context, function| {
-        // Where `exit` cannot be recognised, all from our own caller up has to count.
-        if callee_exits || (found.is_none() && context.stack_pointer > marker) {
-            found = Some(context);
-        }
-        callee_exits = exits.contains(&function);
-        depth += 1;
-        depth < 24
-    });
-    found
+/// Where the roots of the thread that asks for a scan start. The frames below are left out, since
+/// their unused slots hold stale pointers.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "the portable layer has no scan")]
+pub enum RootFrame {
+    /// At the caller of the function that has a local at this address.
+    Above(usize),
+    /// At the caller of the function `exit`, or of std's. Where neither is recognised, as `Above`.
+    CallerOfExit { exit: usize, above: usize },
+}
+
+impl RootFrame {
+    /// Unwinds to that frame. The frames on `side_stack` are the tracker's own.
+    pub fn context(self, side_stack: &Range<usize>) -> Option<Context> {
+        /// The C library's `exit` is never further away than this many frames.
+        const MAX_DEPTH: usize = 24;
+        let (above, exits, max_depth) = match self {
+            Self::Above(above) => (above, [0; 2], 1),
+            Self::CallerOfExit { exit, above } => {
+                (above, [exit, (std::process::exit as *const ()).addr()], MAX_DEPTH)
+            }
+        };
+        let (mut found, mut callee_exits, mut depth) = (None, false, 0);
+        visit_frames(&mut |context, function| {
+            let stack_pointer = context.frame.stack_pointer;
+            let is_ours = (side_stack.start..=side_stack.end).contains(&stack_pointer);
+            if callee_exits || (found.is_none() && !is_ours && stack_pointer > above) {
+                found = Some(context);
+            }
+            callee_exits = function != 0 && exits.contains(&function);
+            depth += usize::from(found.is_some());
+            depth < max_depth
+        });
+        found
+    }
 }

@@ -1,5 +1,8 @@
 //! Carries a closure through a C interface to a new thread.
-#![cfg_attr(not(unix), allow(dead_code, reason = "the portable layer uses std's threads there"))]
+#![cfg_attr(
+    any(not(unix), miri),
+    allow(dead_code, reason = "the portable layer uses std's threads there")
+)]
 
 use std::ffi::c_void;
 

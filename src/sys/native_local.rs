@@ -13,3 +13,7 @@ pub fn local() -> &'static Local {
     // thread, since `Local` is not `Sync`.
     unsafe { &*LOCAL.with(std::ptr::from_ref) }
 }
+
+/// There is nothing to free.
+#[allow(dead_code, reason = "not every platform sees threads end")]
+pub unsafe fn release_local() {}

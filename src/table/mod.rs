@@ -136,13 +136,13 @@ impl Table {
         }
     }
 
-    /// The block that `address` points into. A miss, or a large block, searches the whole table.
+    /// The block that `address` points into, or to the end of. A miss, or a large block, searches the whole table.
     pub fn containing(&self, address: usize) -> Option<Record> {
+        let is_owner = |record: &Record| address.wrapping_sub(record.address()) <= record.size();
         let near = [address, address.saturating_sub(1 << REGION_BITS)].map(|a| self.shard(a));
         let mut shards = near.into_iter().chain(self.shards.iter().map(|shard| &shard.0));
-        self.get(address).or_else(|| {
-            shards.find_map(|s| s.lock().iter().find(|r| r.range().contains(&address)).copied())
-        })
+        self.get(address)
+            .or_else(|| shards.find_map(|s| s.lock().iter().find(|r| is_owner(r)).copied()))
     }
 
     /// Visits each shard's records under its lock, which keeps their blocks allocated.
@@ -221,7 +221,7 @@ mod tests {
                 continue;
             }
             let layout =
-                Layout::from_size_align(random.usize(1..=64), 1 << random.u32(..7)).unwrap();
+                Layout::from_size_align(random.usize(1..64), 1 << random.u32(..7)).unwrap();
             let stack = StackId::from_low_bits(random.u64(..));
             let stamp = Stamp { span: step, offset: random.u32(..) };
             let record = Record::new(address, layout, Flags::CHECKED, stack, stamp).unwrap();

@@ -36,7 +36,7 @@ fn intern(raw: &[u8]) -> Option<&'static str> {
     let mut bytes = List::with_capacity(raw.len()).ok()?;
     for character in raw.utf8_chunks().flat_map(|chunk| chunk.valid().chars()) {
         let character = if is_safe(character) { character } else { '_' };
-        character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| bytes.push_reserved(byte));
+        character.encode_utf8(&mut [0; 4]).bytes().try_for_each(|byte| bytes.push(byte)).ok()?;
     }
     let name = std::str::from_utf8(&bytes).ok().filter(|name| !name.is_empty())?;
     let mut names = NAMES.lock();

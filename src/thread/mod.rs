@@ -5,6 +5,7 @@ mod label;
 mod local;
 mod registry;
 mod spans;
+pub mod sweep;
 
 pub use label::ThreadLabel;
 pub use local::{Local, Mode, internally, spawn_helper};

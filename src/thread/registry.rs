@@ -22,9 +22,19 @@ pub struct ThreadEntry {
     pub serial: u32,
     pub id: sys::ThreadId,
     pub stack: Range<usize>,
+    /// The stack pointer of its first frame, if that could be reached when it was first seen.
+    pub outermost_frame: Option<usize>,
+    pub has_signal_stack: bool,
     /// Once the thread has ended: a word in its stack's mapping that holds its own address,
     /// inverted, until the memory is put to another use.
     pub tombstone: Option<usize>,
+}
+
+impl ThreadEntry {
+    /// Our own threads hold none of the program's blocks.
+    pub fn is_helper(&self) -> bool {
+        self.serial == super::ThreadLabel::UNKNOWN.serial
+    }
 }
 
 pub fn add(entry: ThreadEntry) {
@@ -38,6 +48,14 @@ pub fn add(entry: ThreadEntry) {
     threads.running.retain(|old| old.id != entry.id);
     // An unlisted thread's stack is scanned whole, which can only hide a leak.
     let _ = threads.running.push(entry);
+}
+
+/// For a thread that seemed to be one of std's, which would have been given such a stack.
+pub fn note_no_signal_stack() {
+    let id = sys::thread_id();
+    if let Some(entry) = THREADS.lock().running.iter_mut().find(|entry| entry.id == id) {
+        entry.has_signal_stack = false;
+    }
 }
 
 /// Moves the current thread to the ended ones. `dead_stack` is the part that owns nothing now.
@@ -61,11 +79,7 @@ pub fn is_running(serial: u32) -> Option<sys::ThreadId> {
 pub fn known_threads() -> Result<List<ThreadEntry>, OutOfMemory> {
     let threads = THREADS.lock();
     let mut all = List::with_capacity(threads.running.len() + threads.ended.len())?;
-    threads
-        .running
-        .iter()
-        .chain(&*threads.ended)
-        .for_each(|entry| all.push_reserved(entry.clone()));
+    threads.running.iter().chain(&*threads.ended).try_for_each(|entry| all.push(entry.clone()))?;
     Ok(all)
 }
 
@@ -82,5 +96,5 @@ pub fn forget_other_threads() -> bool {
 
 /// Whether any thread but our own helpers is still running.
 pub fn has_user_threads() -> bool {
-    THREADS.lock().running.iter().any(|entry| entry.serial != super::ThreadLabel::UNKNOWN.serial)
+    THREADS.lock().running.iter().any(|entry| !entry.is_helper())
 }

@@ -7,10 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::ThreadLabel;
-use crate::freeze::freeze;
 use crate::lock::Mutex;
 use crate::memory::{List, OutOfMemory, Words};
-use crate::table::{Record, TABLE};
 
 /// Unused spans are collected once there are this many, or twice as many as were kept last time.
 const MIN_SWEEP: usize = 8192;
@@ -178,42 +176,23 @@ impl Spans {
     pub fn wants_sweep(&self) -> bool {
         self.unused.is_empty() && self.spans.len() >= self.sweep_at
     }
-}
 
-/// Frees the spans that no block, thread or check refers to.
-#[cold]
-pub fn sweep() {
-    let Some(_frozen) = freeze(std::time::Duration::from_millis(20)) else {
-        SPANS.lock().sweep_at += MIN_SWEEP;
-        return;
-    };
-    let spans = &mut *SPANS.lock();
-    let length = spans.spans.len();
-    if !spans.wants_sweep() {
-        return;
+    /// For each span, whether neither a thread nor a check uses it. No new block can have such a one.
+    pub fn idle(&self) -> Result<List<bool>, OutOfMemory> {
+        let mut idle = List::with_capacity(self.spans.len())?;
+        let is_idle = |span: &Span| !span.is_open && span.first.check.is_none();
+        self.spans.iter().try_for_each(|span| idle.push_reserved(is_idle(span)))?;
+        Ok(idle)
     }
-    spans.sweep_at = 2 * length;
-    let (Ok(mut used), Ok(mut unused)) = (List::filled(false, length), List::with_capacity(length))
-    else {
-        return;
-    };
-    let mut blocks = 0;
-    let mut note_use = |record: &Record| {
-        blocks += 1;
-        if let Some(used) = used.get_mut(record.stamp.span as usize) {
-            *used = true;
+
+    /// Takes back the spans that a sweep of so many `blocks` has found `is_unused`.
+    pub fn reuse(&mut self, is_unused: &[bool], blocks: usize) {
+        for (id, _) in (0..).zip(is_unused).filter(|&(_, &is_unused)| is_unused) {
+            let _ = self.unused.push(id);
         }
-    };
-    TABLE.visit(&mut note_use);
-    crate::heap::visit_remembered(&mut note_use);
-    for (id, span) in spans.spans.iter().enumerate() {
-        if !used[id] && !span.is_open && span.first.check.is_none() {
-            unused.push_reserved(id as u32);
-        }
+        // A sweep reads every record, so a large table must be swept less often.
+        self.sweep_at = MIN_SWEEP.max(2 * (self.spans.len() - self.unused.len())).max(blocks / 64);
     }
-    // A sweep reads every record, so a large table must be swept less often.
-    spans.sweep_at = MIN_SWEEP.max(2 * (length - unused.len())).max(blocks / 64);
-    spans.unused = unused;
 }
 
 #[inline]

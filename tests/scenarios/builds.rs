@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::hint::black_box;
 
-use crate::fixtures::build;
+use crate::fixtures::{BUILD_TIMEOUT, build, cargo};
 use crate::support::{Run, target_command};
 
 fn load_plugin() -> *mut c_void {
@@ -67,8 +67,66 @@ tests! {
     }
 
     #[needs(Scan, Cargo)]
+    fn with_a_shared_std_as_in_the_tests_of_a_proc_macro_crate() {
+        let run = |options| {
+            let mut cargo = cargo();
+            cargo.args("test --quiet --package shared-std".split(' ')).env("LEAKHOUND_OPTIONS", options);
+            Run::within(BUILD_TIMEOUT, &mut cargo)
+        };
+        let clean = run("").never_says("ERROR").exits(0);
+        assert_eq!(clean.all("incomplete: (std is a shared library)").len(), 1, "{}", clean.stderr);
+        assert!(clean.stdout.contains("1 passed"), "{}", clean.stdout);
+        assert!(!run("strict=1").status.success());
+    }
+
+    #[needs(Scan, Cargo, Tool("valgrind", "--version"))]
+    fn under_valgrind_it_stands_aside() {
+        let mut valgrind = std::process::Command::new("valgrind");
+        valgrind.args(["--quiet", "--error-exitcode=9"]).arg(build("--example verdicts"));
+        Run::of(&mut valgrind).runs_clean();
+    }
+
+    #[needs(Scan, Cargo)]
+    fn under_a_sanitizer_it_stands_aside() {
+        let mut cargo = cargo();
+        cargo.args("rustc --example sanitized -- -Zsanitizer=leak".split(' ')).env("RUSTC_BOOTSTRAP", "sanitized");
+        Run::within(BUILD_TIMEOUT, &mut cargo).exits(0);
+        let program = crate::fixtures::target().join("debug/examples/sanitized");
+        // The sanitizer sees the block at its own size, with no padding of ours.
+        Run::of(&mut target_command(&program)).leaks(777, 1).never_says("leakhound:");
+    }
+
+    #[needs(Scan, Cargo)]
+    fn two_versions_link_into_one_program() {
+        let (root, folder) = (env!("CARGO_MANIFEST_DIR"), crate::fixtures::target().join("two-versions"));
+        let manifest = std::fs::read_to_string(format!("{root}/Cargo.toml")).unwrap();
+        let dependencies = &manifest[manifest.find("[dependencies]").unwrap()..manifest.find("[lints]").unwrap()];
+        let dependencies = dependencies.replace("path = \"macros\"", &format!("path = '{root}/macros'"));
+        let main = "#[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+            fn main() {
+                assert!(std::panic::catch_unwind(other::leaks).is_err());
+                assert_eq!(other::leakhound_break_alloc.load(std::sync::atomic::Ordering::Relaxed), -1);
+                std::thread::spawn(|| _ = std::hint::black_box(vec![1_u8; 33]).leak()).join().unwrap();
+            }";
+        let package = |name| format!("[package]\nname = '{name}'\nversion = '9.0.0'\nedition = '2024'\n");
+        for (path, text) in [
+            ("other/Cargo.toml", format!("{}[lib]\npath = '{root}/src/lib.rs'\n{dependencies}", package("leakhound"))),
+            ("Cargo.toml", format!(
+                "{}[workspace]\n[dependencies]\nleakhound = {{ path = '{root}', default-features = false }}\n\
+                 other = {{ path = 'other', package = 'leakhound' }}\n[profile.dev]\ndebug = 'limited'",
+                package("both"),
+            )),
+            ("src/main.rs", main.to_owned()),
+        ] {
+            std::fs::create_dir_all(folder.join(path).parent().unwrap()).unwrap();
+            std::fs::write(folder.join(path), text).unwrap();
+        }
+        Run::within(BUILD_TIMEOUT, cargo().args(["run", "--quiet"]).current_dir(folder)).leaks(33, 1);
+    }
+
+    #[needs(Scan, Cargo)]
     fn a_short_stress_run() {
         let mut stress = target_command(&build("--example stress"));
-        Run::within(crate::fixtures::BUILD_TIMEOUT, stress.args(["40", "1"])).exits(0);
+        Run::within(BUILD_TIMEOUT, stress.args(["40", "1"])).exits(0);
     }
 }

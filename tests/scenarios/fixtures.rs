@@ -8,10 +8,15 @@ use crate::support::{Run, lines};
 
 pub const BUILD_TIMEOUT: Duration = Duration::from_secs(900);
 
+/// Where cargo builds them.
+pub fn target() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixtures")
+}
+
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
-    cargo.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixtures"));
+    cargo.env("CARGO_TARGET_DIR", target());
     cargo
         .env("CARGO_TERM_COLOR", "never")
         .env("RUST_BACKTRACE", "0")

@@ -44,7 +44,44 @@ static REGISTER_LATE: extern "C" fn() = {
     register
 };
 
+/// A library's fork handler, older than the tracker's, that takes a lock.
+static OLDER_LOCK: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array.00150")]
+static REGISTER_EARLY: extern "C" fn() = {
+    extern "C" fn wait_for_lock() {
+        while OLDER_LOCK.load(SeqCst) {
+            thread::yield_now();
+        }
+    }
+    extern "C" fn register() {
+        unsafe { libc::pthread_atfork(Some(wait_for_lock), None, None) };
+    }
+    register
+};
+
 tests! {
+    #[needs(Scan, Native)]
+    fn an_older_fork_handler_waits_for_a_thread_that_allocates() {
+        run(|| {
+            let holder = thread::spawn(|| {
+                OLDER_LOCK.store(true, SeqCst);
+                sleep(MOMENT);
+                churn();
+                OLDER_LOCK.store(false, SeqCst);
+                sleep(MOMENT);
+            });
+            while !OLDER_LOCK.load(SeqCst) {
+                thread::yield_now();
+            }
+            assert_eq!(in_a_child(|| on_a_thread(churn)), 0);
+            holder.join().unwrap();
+            leak_once();
+        })
+        .leaks(33, 1);
+    }
+
     #[needs(Scan, Native)]
     fn forking_while_others_allocate() {
         run(|| {

@@ -241,7 +241,7 @@ tests! {
     #[needs(Scan)]
     fn guard_pages_leave_leaks_and_other_faults_alone() {
         run_with("guard_pages=1", || on_a_thread(crate::leaks::adopt)).leaks(580, 3);
-        run_with("guard_pages=1", || poke(std::ptr::without_provenance_mut(8))).never_says("Sanitizer").aborts();
+        run_with("guard_pages=1", || poke(std::ptr::without_provenance_mut(8))).never_says("Sanitizer").segfaults();
     }
 
     #[needs(Scan, Native)]
@@ -249,7 +249,8 @@ tests! {
         fn descend(depth: usize) -> usize {
             if black_box(depth) == usize::MAX { 0 } else { black_box([descend(depth + 1); 100])[99] }
         }
-        run_with("guard_pages=1", || on_a_thread(|| _ = descend(0))).says("has overflowed its stack").aborts();
+        let overflow = run_with("guard_pages=1", || on_a_thread(|| _ = descend(0))).says("has overflowed its stack");
+        let _ = if cfg!(windows) { overflow.exits(0xC000_00FD_u32 as i32) } else { overflow.aborts() };
     }
 
     #[needs(Scan, Native)]

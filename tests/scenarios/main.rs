@@ -23,12 +23,20 @@ mod hazards;
 mod heap_errors;
 mod leaks;
 mod options;
+#[cfg(target_os = "linux")]
+mod pages;
 mod roots;
 #[cfg(target_os = "linux")]
+mod sandboxes;
+#[cfg(target_os = "linux")]
 mod signals;
+#[cfg(target_os = "linux")]
+mod stacks;
 mod suite;
 mod suppressions;
 mod tools;
+#[cfg(target_os = "linux")]
+mod waits;
 #[cfg(windows)]
 mod windows;
 
@@ -59,12 +67,20 @@ fn main() -> ExitCode {
         heap_errors::tests(),
         leaks::tests(),
         options::tests(),
+        #[cfg(target_os = "linux")]
+        pages::tests(),
         roots::tests(),
         #[cfg(target_os = "linux")]
+        sandboxes::tests(),
+        #[cfg(target_os = "linux")]
         signals::tests(),
+        #[cfg(target_os = "linux")]
+        stacks::tests(),
         suite::tests(),
         suppressions::tests(),
         tools::tests(),
+        #[cfg(target_os = "linux")]
+        waits::tests(),
         #[cfg(windows)]
         windows::tests(),
     ])

@@ -28,7 +28,34 @@ tests! {
         let lsan = |options| Program::new(leak_once).env("LSAN_OPTIONS", options);
         lsan("use_tls=1:exitcode=5:exitcode=6").run().exits(6);
         lsan("exitcode=5").options("exitcode=7").run().exits(7);
-        lsan("max_leaks=many").run().says("^leakhound: LSAN_OPTIONS: .*'max_leaks'");
+    }
+
+    #[needs(Scan)]
+    fn lsan_options_never_stop_a_program() {
+        let lsan = |options| Program::new(leak_once).env("LSAN_OPTIONS", options).run().says("^SUMMARY");
+        lsan("exitcode=-1:max_leaks=-1:color=1:malloc_context_size=1000").never_says("LSAN_OPTIONS").exits(255);
+        for (options, message) in [
+            ("max_leaks=many:exitcode=5", "'max_leaks'"),
+            ("exitcode=5:verbose", "expected '='"),
+            ("sample_every=0:exitcode=5", "'sample_every'"),
+            ("include=missing:exitcode=5", "included file 'missing'"),
+            ("suppressions=missing:exitcode=5", "suppressions file 'missing'"),
+        ] {
+            lsan(options).says(&format!("^leakhound: LSAN_OPTIONS: .*{message}.*going on")).exits(5);
+        }
+    }
+
+    #[needs(Scan)]
+    fn options_can_be_included_from_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let [outer, inner, circle] = ["outer", "inner", "circle"].map(|name| folder.path().join(name));
+        let include = |path: &std::path::Path| format!("include='{}'", path.display());
+        std::fs::write(&outer, format!("\u{FEFF}exitcode=5\r\n{}\r\n", include(&inner))).unwrap();
+        std::fs::write(&inner, "exitcode=6 include_if_exists=missing").unwrap();
+        std::fs::write(&circle, include(&circle)).unwrap();
+        Program::new(leak_once).env("LSAN_OPTIONS", include(&outer)).run().never_says("LSAN_OPTIONS").exits(6);
+        run_with(&format!("{} exitcode=7", include(&outer)), leak_once).exits(7);
+        run_with(&include(&circle), leak_once).says("include each other").never_says("SUMMARY").exits(23);
     }
 
     #[needs(Scan)]
@@ -50,10 +77,12 @@ tests! {
     }
 
     #[needs(NoScan)]
-    fn with_no_scan_a_leak_gets_a_notice_and_no_verdict() {
+    fn with_no_scan_only_who_asks_for_a_verdict_gets_a_notice() {
         let notice = r"\Aleakhound: the leak check is incomplete: this platform has no reachability scan\n\z";
         run_with("", || leakhound::check(|| crate::harness::leak(33))).says(notice).exits(0);
         run_with("strict=1", leak_once).says(notice).exits(23);
+        run_with("leak_check_at_exit=1", leak_once).says(notice).exits(0);
+        run_with("", leak_once).runs_clean();
     }
 
     fn help_lists_the_options() {

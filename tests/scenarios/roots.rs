@@ -58,6 +58,35 @@ tests! {
     }
 
     #[needs(Scan)]
+    fn a_pointer_just_past_the_end() {
+        owns(|| on_a_thread(|| black_box(&SLOT).store(owned().wrapping_add(99), SeqCst)));
+        run(|| on_a_thread(|| black_box(&SLOT).store(block(99).wrapping_add(100), SeqCst))).leaks(99, 1);
+    }
+
+    #[needs(Scan)]
+    fn the_upper_half_of_a_wide_register() {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            static HIDDEN: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+            owns(|| {
+                on_a_thread(|| HIDDEN.store(owned().map_addr(|address| !address), SeqCst));
+                // SAFETY: it touches only `HIDDEN`, and never returns.
+                thread::spawn(|| unsafe {
+                    std::arch::asm!(
+                        "mov r12, [rax]; not r12; vmovq xmm7, r12; xor r12, r12",
+                        "vperm2i128 ymm7, ymm7, ymm7, 8",
+                        "mov qword ptr [rax], 0; 2: pause; jmp 2b",
+                        in("rax") HIDDEN.as_ptr(), options(noreturn),
+                    );
+                });
+                while !HIDDEN.load(SeqCst).is_null() {
+                    thread::yield_now();
+                }
+            });
+        }
+    }
+
+    #[needs(Scan)]
     fn a_pointer_with_a_tag() {
         const TAG: usize = if cfg!(target_arch = "aarch64") { 0xA5 << 56 | 5 } else { 5 };
         owns(|| on_a_thread(|| black_box(&SLOT).store(owned().map_addr(|address| address | TAG), SeqCst)));

@@ -3,13 +3,15 @@
 
 use std::hint::black_box;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc;
 use std::thread::{self, sleep};
 
-use crate::harness::{leak_once, run, run_with};
+use crate::harness::{Program, leak_once, run};
 use crate::hazards::MOMENT;
+use crate::sandboxes::{in_a_container, run_both_ways};
+use crate::waits::wait_for_sleepers;
 
 fn block_all_signals() -> libc::sigset_t {
     unsafe {
@@ -47,36 +49,31 @@ fn sleep_holding(inverted: usize) -> ! {
     }
 }
 
+/// The same, with the pointer in a vector register and a wait that the kernel does not resume.
+fn sleep_holding_in_a_vector(inverted: usize) -> ! {
+    unsafe {
+        let (epoll, mut event) = (libc::epoll_create1(0) as usize, [0_u64; 2]);
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("not r12", "movq xmm9, r12", "xor r12, r12", "2:", "mov rax, r13", "syscall", "jmp 2b",
+            in("r12") inverted, in("r13") libc::SYS_epoll_pwait, in("rdi") epoll, in("rsi") &raw mut event,
+            in("rdx") 1, in("r10") -1, in("r8") 0, options(noreturn));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mvn x20, x20", "fmov d20, x20", "mov x20, xzr", "2:", "mov x0, x21", "svc 0", "b 2b",
+            in("x20") inverted, in("x8") libc::SYS_epoll_pwait, in("x21") epoll, in("x1") &raw mut event,
+            in("x2") 1, in("x3") -1, in("x4") 0, options(noreturn));
+    }
+}
+
 tests! {
     #[needs(Scan, Native)]
-    fn scans_neither_interrupt_waits_nor_starve_timers() {
-        static TIMEOUTS: AtomicUsize = AtomicUsize::new(0);
-        run(|| {
+    fn sigwait_never_gets_our_signal() {
+        let [traced, signalled] = run_both_ways(|| {
             leak_once();
-            for kind in 0..4 {
-                thread::spawn(move || unsafe {
-                    match kind {
-                        0 => libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, -1),
-                        1 => libc::poll(null_mut(), 0, -1),
-                        2 => libc::nanosleep(&libc::timespec { tv_sec: 1000, tv_nsec: 0 }, null_mut()),
-                        _ => libc::sigwait(&block_all_signals(), &mut 0),
-                    };
-                    libc::_exit(10 + kind);
-                });
-            }
-            thread::spawn(|| {
-                assert_eq!(unsafe { libc::poll(null_mut(), 0, 3000) }, 0);
-                TIMEOUTS.fetch_add(1, SeqCst);
-            });
-            let asleep = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("stat")).unwrap().contains(") S ");
-            while std::fs::read_dir("/proc/self/task").unwrap().flatten().map(asleep).filter(|&is| is).count() < 5 {
-                sleep(MOMENT);
-            }
-            while TIMEOUTS.load(SeqCst) == 0 {
-                assert_eq!(leakhound::leaks().bytes(), 33);
-            }
-        })
-        .leaks(33, 1);
+            thread::spawn(|| unsafe { libc::_exit(10 + libc::sigwait(&block_all_signals(), &mut 0)) });
+            wait_for_sleepers(1);
+        });
+        traced.leaks(33, 1);
+        signalled.says("incomplete").exits(0);
     }
 
     #[needs(Scan, Native)]
@@ -105,8 +102,9 @@ tests! {
             spin_after(|| _ = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &u64::MAX, 0, 8) });
         }
         let notice = r"\Aleakhound: the leak check is incomplete: a thread could not be stopped\n\z";
-        run(program).says(notice).exits(0);
-        run_with("strict=1", program).says(notice).exits(23);
+        in_a_container(Program::new(program)).run().says(notice).exits(0);
+        in_a_container(Program::new(program)).options("strict=1").run().says(notice).exits(23);
+        run(program).leaks(33, 1);
     }
 
     #[needs(Scan, Native, Glibc, Root)]
@@ -123,12 +121,17 @@ tests! {
                 sleep(MOMENT);
             }
         })
-        .leaks(33, 1);
+        .says("incomplete")
+        .exits(0);
     }
 
     #[needs(Scan, Native, Glibc)]
-    fn a_running_thread_that_blocks_signals_is_stopped() {
+    fn a_running_thread_that_blocks_signals_is_stopped_where_it_may_not_be_traced() {
         run(|| {
+            if unsafe { libc::geteuid() } == 0 {
+                assert_eq!(unsafe { libc::setuid(65_534) }, 0);
+            }
+            assert_eq!(unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) }, 0);
             spin_after(|| _ = block_all_signals());
             assert_eq!(leakhound::leaks().bytes(), 33);
             // It waits for each thread to answer the signal that the scan borrowed.
@@ -137,9 +140,9 @@ tests! {
         .leaks(33, 1);
     }
 
-    #[needs(Scan, Native, Glibc)]
+    #[needs(Scan, Native)]
     fn a_sleeping_thread_that_blocks_signals_holds_anothers_block_in_a_register() {
-        run(|| {
+        let [traced, signalled] = run_both_ways(|| {
             block_all_signals();
             let (sender, receiver) = mpsc::channel();
             crate::harness::on_a_thread(move || sender.send(!crate::harness::block(444).addr()).unwrap());
@@ -153,8 +156,22 @@ tests! {
                 sleep(MOMENT);
             }
             leak_once();
-        })
-        .leaks(33, 1);
+        });
+        traced.leaks(33, 1);
+        signalled.says("incomplete").exits(0);
+    }
+
+    #[needs(Scan, Native)]
+    fn a_sleeping_thread_holds_a_block_in_a_vector_register() {
+        let runs = run_both_ways(|| {
+            let inverted = thread::spawn(|| !crate::harness::block(444).addr()).join().unwrap();
+            thread::spawn(move || sleep_holding_in_a_vector(inverted));
+            wait_for_sleepers(1);
+            leak_once();
+            // A later scan finds it asleep in a wait that the first has made again.
+            (0..2).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+        });
+        let _ = runs.map(|run| run.leaks(33, 1));
     }
 
     #[needs(Scan, Native)]

@@ -58,7 +58,10 @@ tests! {
             (b"\xFF\xFEl\0e\0", "line 1: not UTF-8"),
             (&vec![b'\n'; 5 << 20], "larger than the limit of 4 MiB"),
         ] {
-            with_file(contents, || {}).says(&format!("^leakhound: suppressions file '.*my leaks.supp': {cause}")).exits(23);
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, contents).unwrap();
+            let run = run_with(&format!("suppressions='{}'", file.path().display()), || {});
+            run.says(&format!("^leakhound: suppressions file '.*': {cause}")).exits(23);
         }
         run_with("suppressions=missing.supp", || {}).says("'missing.supp': .*os error 2").exits(23);
         run_with("suppression_rules=oops", || {}).says("option 'suppression_rules': line 1").exits(23);

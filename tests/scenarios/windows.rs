@@ -61,6 +61,25 @@ fn debug(mut program: Program) -> String {
 
 tests! {
     #[needs(Scan)]
+    fn a_thread_allocates_while_it_holds_the_heaps_lock() {
+        use windows_sys::Win32::System::Memory::{GetProcessHeap, HeapLock, HeapUnlock};
+        let program = Program::new(|| {
+            leak_once();
+            std::thread::spawn(|| loop {
+                // SAFETY: the lock is released again, by the same thread.
+                unsafe {
+                    HeapLock(GetProcessHeap());
+                    (0..100).for_each(|n| drop(std::hint::black_box(Box::new(n))));
+                    HeapUnlock(GetProcessHeap());
+                }
+                std::thread::sleep(std::time::Duration::from_micros(10));
+            });
+            (0..20).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+        });
+        program.run().leaks(33, 1);
+    }
+
+    #[needs(Scan)]
     fn the_dump_and_the_break_reach_a_debugger() {
         let dump = debug(Program::new(leak_once).options("format=crt"));
         assert!(dump.starts_with("Detected memory leaks!\n") && dump.ends_with("Object dump complete.\n"), "{dump}");

@@ -69,8 +69,24 @@ impl Run {
 
     #[track_caller]
     pub fn aborts(self) -> Self {
-        let is_abort = !matches!(self.status.code(), Some(0 | 1 | 23 | 101));
+        #[cfg(unix)]
+        let is_abort =
+            std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGABRT);
+        // std aborts with a "fast fail", which has this status.
+        #[cfg(windows)]
+        let is_abort = self.status.code() == Some(0xC000_0409_u32 as i32);
         assert!(is_abort, "{}\n{}", self.status, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn segfaults(self) -> Self {
+        #[cfg(unix)]
+        let is_fault =
+            std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGSEGV);
+        #[cfg(windows)]
+        let is_fault = self.status.code() == Some(0xC000_0005_u32 as i32);
+        assert!(is_fault, "{}\n{}", self.status, self.stderr);
         self
     }
 

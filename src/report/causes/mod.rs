@@ -91,7 +91,11 @@ impl Cause {
     /// The stack of the leaked block, or of one block of the cycle, innermost frame first.
     #[must_use]
     pub fn frames(&self) -> &[Frame] {
-        &self.links[0].stack.shown
+        self.links[0].stack.shown_as_slice()
+    }
+
+    pub(super) fn stack(&self) -> &Stack {
+        &self.links[0].stack
     }
 
     /// The value of the `break_alloc` option that stops where that block is allocated.
@@ -174,7 +178,8 @@ impl Finder<'_> {
     }
 
     fn shape_and_age(&self, members: &[usize]) -> (Shape, u64) {
-        let identities = members.iter().map(|&node| self.stacks.get(self.stack_id(node)).identity);
+        let identities =
+            members.iter().map(|&node| self.stacks.get(self.stack_id(node)).identity());
         let stacks = identities.fold(0, u64::wrapping_add);
         let oldest =
             members.iter().map(|&node| self.origin(node)).min_by_key(|origin| origin.number);
@@ -188,7 +193,7 @@ impl Finder<'_> {
         // The loop starts at the oldest block that the user's own code asked for.
         let rank = |&&node: &&usize| {
             let stack = self.stacks.get(self.stack_id(node));
-            (stack.users_frame().is_none(), stack.shown.is_empty(), self.origin(node).number)
+            (stack.users_frame().is_none(), stack.depth() == 0, self.origin(node).number)
         };
         let start = members.iter().min_by_key(rank).copied().unwrap_or_default();
         let path = sources::shortest_loop(self.graph, members, start);

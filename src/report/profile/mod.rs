@@ -10,7 +10,7 @@ const NO_STACK: &str = "(no stack)";
 
 struct Sample<'a> {
     /// Innermost first, from the first frame outside std, which tools then blame.
-    frames: &'a [Frame],
+    frames: Vec<&'a Frame>,
     bytes: u64,
     blocks: u64,
 }

@@ -127,7 +127,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     builder.profile.comment = Vec::from_iter(caveat(report).map(|text| builder.string(&text)));
     for sample in samples(report) {
-        let frames = sample.frames.iter();
+        let frames = sample.frames.into_iter();
         let mut location_id = Vec::from_iter(frames.map(|frame| {
             builder.location(
                 &name(frame),

@@ -80,3 +80,29 @@ pub fn clear_scratch_registers() {
         );
     }
 }
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let address;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov {}, sp", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}
+
+pub fn is_under_valgrind() -> bool {
+    let (request, mut answer) = ([super::RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0], 0_usize);
+    // SAFETY: the four rotations make two full turns.
+    unsafe {
+        asm!(
+            "ror x12, x12, #3",
+            "ror x12, x12, #13",
+            "ror x12, x12, #51",
+            "ror x12, x12, #61",
+            "orr x10, x10, x10",
+            in("x4") &raw const request,
+            inout("x3") answer,
+            options(nostack, readonly),
+        );
+    }
+    answer != 0
+}

@@ -1,10 +1,10 @@
 //! Registers and loads that need assembly.
 
 cfg_if::cfg_if! {
-    if #[cfg(all(target_arch = "x86_64", target_pointer_width = "64"))] {
+    if #[cfg(all(not(miri), target_arch = "x86_64", target_pointer_width = "64"))] {
         mod x86_64;
         use x86_64 as cpu;
-    } else if #[cfg(all(target_arch = "aarch64", target_pointer_width = "64"))] {
+    } else if #[cfg(all(not(miri), target_arch = "aarch64", target_pointer_width = "64"))] {
         mod aarch64;
         use aarch64 as cpu;
     } else {
@@ -13,7 +13,14 @@ cfg_if::cfg_if! {
     }
 }
 
-pub use cpu::{clear_scratch_registers, code_address, load_word, skip_matching_probes, untagged};
+pub use cpu::{
+    clear_scratch_registers, code_address, is_under_valgrind, load_word, skip_matching_probes,
+    stack_pointer, untagged,
+};
+
+/// The number of one of Valgrind's client requests.
+#[allow(dead_code, reason = "some CPUs cannot ask")]
+const RUNNING_ON_VALGRIND: usize = 0x1001;
 
 /// Where a function is in its execution: enough to unwind from it.
 #[derive(Clone, Copy)]

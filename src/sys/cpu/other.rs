@@ -28,3 +28,12 @@ pub unsafe fn skip_matching_probes(
 }
 
 pub fn clear_scratch_registers() {}
+
+pub fn stack_pointer() -> usize {
+    let here = 0_u8;
+    (&raw const here).addr()
+}
+
+pub fn is_under_valgrind() -> bool {
+    false
+}

@@ -89,11 +89,35 @@ pub unsafe fn skip_matching_probes(
     at
 }
 
+/// The address of the top of the current stack.
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let address;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}
+
 /// Clears the registers that a call may leave anything in.
 #[inline(always)]
 pub fn clear_scratch_registers() {
-    // SAFETY: it changes only the registers that it declares.
+    let (has_avx, has_avx512) =
+        (is_x86_feature_detected!("avx"), is_x86_feature_detected!("avx512f"));
+    // SAFETY: it changes only the registers that it declares, with instructions that the CPU has.
     unsafe {
+        if has_avx512 {
+            // glibc's `memcpy` uses these, and little else does, so what it leaves there stays.
+            asm!(
+                ".irp n, 16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+                "vpxord zmm\\n, zmm\\n, zmm\\n",
+                ".endr",
+                clobber_abi("sysv64"),
+                options(nostack, nomem),
+            );
+        }
+        if has_avx {
+            asm!("vzeroall", clobber_abi("sysv64"), options(nostack, nomem));
+        }
         asm!(
             ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; pxor xmm\\n, xmm\\n; .endr",
             ".irp r, eax,ecx,edx,esi,edi,r8d,r9d,r10d,r11d; xor \\r, \\r; .endr",
@@ -101,4 +125,19 @@ pub fn clear_scratch_registers() {
             options(nostack, nomem),
         );
     }
+}
+
+/// Valgrind answers this sequence of instructions, which does nothing on a real CPU.
+pub fn is_under_valgrind() -> bool {
+    let (request, mut answer) = ([super::RUNNING_ON_VALGRIND, 0, 0, 0, 0, 0], 0_usize);
+    // SAFETY: the four rotations make two full turns.
+    unsafe {
+        asm!(
+            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
+            in("rax") &raw const request,
+            inout("rdx") answer,
+            options(nostack, readonly),
+        );
+    }
+    answer != 0
 }

@@ -12,8 +12,9 @@ const PREVIOUS_IN_USE: usize = 1;
 const THREAD_HEAP_ALIGN: usize = 64 << 20;
 /// The sizes that glibc's `heap_info` has had.
 const HEAP_INFO_SIZES: [usize; 2] = [48, 32];
-/// Covers the sizes that its `malloc_state` has had.
-const ARENA_SIZES: Range<usize> = 2096..2224;
+/// The sizes that its `malloc_state` has had, rounded up to a chunk's alignment. Any other offset
+/// could take a field of the arena for the size of a chunk.
+const ARENA_SIZES: [usize; 3] = [2208, 2192, 2112];
 
 type Word<'a> = &'a mut dyn FnMut(usize) -> Option<usize>;
 
@@ -39,7 +40,7 @@ impl CHeap {
                 let mut starting_at =
                     |next_chunk| Self { extent: start..start + size, next_chunk }.verified(word);
                 if HEAP_INFO_SIZES.contains(&arena.wrapping_sub(start)) {
-                    ARENA_SIZES.step_by(HEADER).find_map(|size| starting_at(arena + size))
+                    ARENA_SIZES.into_iter().find_map(|size| starting_at(arena + size))
                 } else {
                     HEAP_INFO_SIZES.into_iter().find_map(|size| starting_at(start + size))
                 }
@@ -48,6 +49,8 @@ impl CHeap {
 
     fn verified(self, word: Word<'_>) -> Option<Self> {
         let mut chunk = self.next_chunk;
+        // Nothing comes before the first chunk, and glibc marks that as in use.
+        word(chunk + 8).filter(|size| size & PREVIOUS_IN_USE != 0)?;
         while chunk < self.extent.end {
             let size = word(chunk + 8)? & !7;
             // A full heap ends with a header of size 0.

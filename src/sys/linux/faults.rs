@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::ptr::{NonNull, null};
 use std::sync::OnceLock;
 
-use super::interrupted::Interrupted;
-use super::{is_main_thread, modules, procfs};
+use super::procfs::ProcFile;
+use super::registers::Interrupted;
+use super::{is_main_thread, modules};
 use crate::sys::unix::{Handler, HandlerFn};
 
 static HANDLER: OnceLock<Handler> = OnceLock::new();
@@ -25,7 +26,7 @@ pub unsafe fn make_inaccessible(start: NonNull<u8>, length: usize) -> bool {
 pub fn max_mappings() -> usize {
     static LIMIT: OnceLock<usize> = OnceLock::new();
     let read = || {
-        std::str::from_utf8(procfs::read(c"/proc/sys/vm/max_map_count", &mut [0; 32])?)
+        std::str::from_utf8(ProcFile::open(c"/proc/sys/vm/max_map_count")?.fill(&mut [0; 32])?)
             .ok()?
             .trim()
             .parse()

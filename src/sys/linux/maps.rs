@@ -2,17 +2,59 @@
 
 use std::ops::Range;
 
+use super::Reader;
 use super::c_heap::CHeap;
-use super::procfs;
+use super::procfs::{self, ProcFile, field};
+use super::sandbox::Filter;
 use crate::memory::List;
 use crate::scan::Obstacle;
-use crate::sys::AreaVisitor;
+use crate::sys::{self, AreaVisitor};
 
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+enum Backing {
+    Anonymous,
+    BrkHeap,
+    InitialStack,
+    /// A file that lives in memory. A page that is neither there nor in swap was never written.
+    SharedMemory,
+    File,
+    /// A ring or a buffer that the kernel shares with us.
+    Kernel,
+    /// Reading it can have effects.
+    Device,
+}
+
+impl Backing {
+    fn of(name: &[u8]) -> Self {
+        let starts_with = |starts: &[&str]| starts.iter().any(|at| name.starts_with(at.as_bytes()));
+        match name {
+            b"[heap]" => Self::BrkHeap,
+            b"[stack]" => Self::InitialStack,
+            _ if name.is_empty() || starts_with(&["[anon:"]) => Self::Anonymous,
+            _ if starts_with(&["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "[anon_shmem:"])
+                || starts_with(&["/anon_hugepage", "/dev/hugepages/", "/secretmem"]) =>
+            {
+                Self::SharedMemory
+            }
+            _ if starts_with(&["/dev/"]) => Self::Device,
+            _ if starts_with(&["/[aio]"]) || !starts_with(&["/"]) => Self::Kernel,
+            _ => Self::File,
+        }
+    }
+}
+
+#[derive(Debug)]
 struct Mapping {
     range: Range<usize>,
-    may_hold_pointers: bool,
-    is_brk_heap: bool,
-    is_initial_stack: bool,
+    backing: Backing,
+    is_readable: bool,
+    is_writable: bool,
+    is_shared: bool,
+    /// The program has written to a private copy of some page, whatever the access is now.
+    has_private_pages: bool,
+    has_swapped_pages: bool,
+    /// A server fills its pages on demand, through userfaultfd.
+    is_served: bool,
 }
 
 impl Mapping {
@@ -20,114 +62,204 @@ impl Mapping {
         let mut fields = line.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
         let (start, end) = std::str::from_utf8(fields.next()?).ok()?.split_once('-')?;
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-        let access = fields.next()?;
-        let name = fields.nth(3).unwrap_or_default();
-        let is_anonymous = name.is_empty() || name.starts_with(b"[anon") || name == b"[heap]";
-        // Reading a device can have effects.
-        let is_device = name.starts_with(b"/dev/")
-            && !name.starts_with(b"/dev/zero")
-            && !name.starts_with(b"/dev/shm/");
+        let &[read, write, _, sharing] = fields.next()? else { return None };
         Some(Self {
             range,
-            // Anonymous memory may have been written before it was made read-only.
-            may_hold_pointers: !is_device
-                && (access.starts_with(b"rw") || (access.starts_with(b"r") && is_anonymous)),
-            is_brk_heap: name == b"[heap]",
-            is_initial_stack: name == b"[stack]",
+            backing: Backing::of(fields.nth(3).unwrap_or_default()),
+            is_readable: read == b'r',
+            is_writable: write == b'w',
+            is_shared: sharing == b's',
+            has_private_pages: false,
+            has_swapped_pages: false,
+            is_served: false,
         })
+    }
+
+    /// Takes one of the lines that follow a mapping's own in `smaps`.
+    fn add_detail(&mut self, line: &[u8]) {
+        let has = |name| field(line, name).is_some_and(|size| size != "0");
+        match line {
+            [b'A', b'n', b'o', b'n', b'y', ..] => self.has_private_pages |= has("Anonymous:"),
+            [b'P', _, _, _, _, _, _, _, b'H', ..] => {
+                self.has_private_pages |= has("Private_Hugetlb:");
+            }
+            [b'S', b'w', ..] => self.has_swapped_pages |= has("Swap:"),
+            [b'V', b'm', ..] => {
+                for flag in line.split(|&byte| byte == b' ') {
+                    match flag {
+                        b"um" | b"ui" => self.is_served = true,
+                        b"io" | b"pf" => self.backing = Backing::Device,
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn is_anonymous(&self) -> bool {
+        matches!(self.backing, Backing::Anonymous | Backing::BrkHeap | Backing::InitialStack)
+    }
+
+    fn may_hold_pointers(&self) -> bool {
+        // Memory may have been written before it was protected.
+        let was_written = self.has_private_pages
+            || self.has_swapped_pages
+            || (self.is_anonymous() && self.is_readable)
+            || (self.is_shared && self.backing == Backing::SharedMemory);
+        self.backing != Backing::Device && (self.is_writable || was_written)
     }
 }
 
 pub struct MemoryMap {
     mappings: List<Mapping>,
     /// Kept, since unmapping it would leave a stale entry in `mappings`.
-    _text: List<u8>,
+    _buffer: List<u8>,
 }
 
 impl MemoryMap {
-    pub fn read() -> Result<Self, Obstacle> {
-        let mut capacity = 64 << 10;
+    pub fn read(reader: &Reader) -> Result<Self, Obstacle> {
+        // Emulators translate only the first.
+        let paths: &[_] = if procfs::is_emulated() {
+            &[c"/proc/self/maps"]
+        } else {
+            &[c"/proc/thread-self/smaps", c"/proc/thread-self/maps"]
+        };
+        let (mut buffer, mut capacity) = (List::filled(0, 16 << 10)?, 1024);
         loop {
-            let mut text = List::filled(0, capacity)?;
-            // The first is empty once the main thread has ended. Emulators translate only it.
-            let read =
-                |path| procfs::read(path, &mut text).map(<[u8]>::len).filter(|&length| length != 0);
-            let length = [c"/proc/self/maps", c"/proc/thread-self/maps"]
-                .into_iter()
-                .find_map(read)
-                .ok_or(Obstacle::NoProcessInfo)?;
-            if length == capacity {
-                capacity *= 4;
+            // The list must not grow, which could unmap memory that it has listed.
+            let mut mappings = List::<Mapping>::with_capacity(capacity)?;
+            let (mut count, mut is_understood) = (0, true);
+            let file = paths.iter().find_map(|path| ProcFile::open(path));
+            let read = file.and_then(|file| {
+                file.visit_lines(&mut buffer, |line| match (line, mappings.last_mut()) {
+                    ([b'A'..=b'Z', ..], Some(mapping)) => mapping.add_detail(line),
+                    _ => {
+                        count += 1;
+                        let parsed = Mapping::parse(line);
+                        is_understood &= parsed.is_some();
+                        let _ = parsed.map(|mapping| mappings.push_reserved(mapping));
+                    }
+                })
+            });
+            if read.is_none() || !is_understood || mappings.is_empty() {
+                return Err(Obstacle::NoProcessInfo);
+            } else if count > mappings.len() {
+                capacity = 2 * count;
+            } else if reader.can_block() && mappings.iter().any(|mapping| mapping.is_served) {
+                return Err(Obstacle::HiddenPages);
+            } else {
+                return Ok(Self { mappings, _buffer: buffer });
+            }
+        }
+    }
+
+    /// The whole of the stack that `stack_pointer` is in, if that is the process's first.
+    pub fn stack_around(&self, stack_pointer: usize) -> Option<Range<usize>> {
+        let at = self.mappings.partition_point(|mapping| mapping.range.end <= stack_pointer);
+        let mapping = self.mappings.get(at)?;
+        (mapping.backing == Backing::InitialStack && mapping.range.contains(&stack_pointer))
+            .then(|| mapping.range.clone())
+    }
+
+    /// Returns false if some page that the program may have written could not be shown.
+    pub fn visit_areas(&self, reader: &Reader, visitor: &mut dyn AreaVisitor) -> bool {
+        // A fork, or a protected page, splits the heap into several mappings.
+        let is_one_heap = |a: &Mapping, b: &Mapping| {
+            [a.backing, b.backing] == [Backing::BrkHeap; 2] && a.range.end == b.range.start
+        };
+        let mut is_whole = true;
+        for group in self.mappings.chunk_by(is_one_heap) {
+            let mapping = &group[0];
+            if !group.iter().any(Mapping::may_hold_pointers) {
                 continue;
             }
-            let lines = text[..length].split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-            let mut mappings = List::with_capacity(lines.clone().count())?;
-            for line in lines {
-                mappings.push_reserved(Mapping::parse(line).ok_or(Obstacle::NoProcessInfo)?);
+            let area = mapping.range.start..group[group.len() - 1].range.end;
+            is_whole &= group.iter().all(|mapping| can_be_read(mapping, reader));
+            if mapping.is_anonymous() {
+                visit_anonymous(area, mapping.backing == Backing::BrkHeap, visitor);
+            } else {
+                is_whole &= visit_file(mapping, reader, visitor);
             }
-            return Ok(Self { mappings, _text: text });
         }
+        is_whole
     }
+}
 
-    /// All memory that may hold pointers, in order.
-    fn areas(&self) -> impl Iterator<Item = Range<usize>> {
-        // A fork, or a protected page, splits the heap into several mappings.
-        let groups = self
-            .mappings
-            .chunk_by(|a, b| a.is_brk_heap && b.is_brk_heap && a.range.end == b.range.start);
-        let groups = groups.filter(|group| group.iter().any(|mapping| mapping.may_hold_pointers));
-        groups.map(|group| group[0].range.start..group[group.len() - 1].range.end)
+/// False if the kernel keeps its pages from us, or if their server may have taken some away.
+fn can_be_read(mapping: &Mapping, reader: &Reader) -> bool {
+    let mut written = reader.next_written(mapping.range.clone());
+    let may_refuse = !mapping.is_readable || mapping.backing == Backing::SharedMemory;
+    if may_refuse && !written.is_empty() && !reader.read(written.start, &mut [0]) {
+        return false;
     }
-
-    fn position(&self, address: usize) -> Option<usize> {
-        let at = self.mappings.partition_point(|mapping| mapping.range.end <= address);
-        self.mappings.get(at)?.range.contains(&address).then_some(at)
+    let mut end = mapping.range.start;
+    while mapping.is_served && written.start == end && !written.is_empty() {
+        end = written.end;
+        written = reader.next_written(end..mapping.range.end);
     }
+    !mapping.is_served || end == mapping.range.end
+}
 
-    /// What lies below `stack_pointer` in a thread's `stack`, whose bounds may be unknown. A thread
-    /// that runs on some other stack has live frames at an unknown depth in its own.
-    pub fn dead_part_of_stack(
-        &self,
-        stack_pointer: usize,
-        stack: Option<Range<usize>>,
-    ) -> Range<usize> {
-        let Some(at) = self.position(stack_pointer) else { return 0..0 };
-        let mapping = &self.mappings[at];
-        let start = match stack {
-            _ if mapping.is_initial_stack => mapping.range.start,
-            Some(stack) if stack.contains(&stack_pointer) => stack.start.max(mapping.range.start),
-            _ => stack_pointer,
+fn visit_anonymous(mut area: Range<usize>, is_brk_heap: bool, visitor: &mut dyn AreaVisitor) {
+    while cfg!(target_env = "gnu") && !area.is_empty() {
+        let word = &mut |address| visitor.word(address);
+        let heap = match is_brk_heap {
+            true => CHeap::main(area.clone(), word),
+            false => CHeap::of_a_thread(area.clone(), word),
         };
-        start..stack_pointer
+        let Some(mut heap) = heap else { break };
+        visitor.area(area.start..heap.extent().start);
+        area.start = heap.extent().end;
+        while let Some(chunk) = heap.next_used_chunk(&mut |address| visitor.word(address)) {
+            visitor.chunk(chunk);
+        }
     }
+    visitor.area(area);
+}
 
-    pub fn visit_areas(&self, visitor: &mut dyn AreaVisitor) {
-        for mut area in self.areas() {
-            while let Some(mut heap) =
-                self.next_c_heap(area.clone(), &mut |address| visitor.word(address))
-            {
-                visitor.area(area.start..heap.extent().start);
-                area.start = heap.extent().end;
-                while let Some(chunk) = heap.next_used_chunk(&mut |address| visitor.word(address)) {
-                    visitor.chunk(chunk);
-                }
+/// Shows only the pages that are in memory, since a file's server may be a thread that is stopped.
+/// Returns false if the program may have written to another.
+fn visit_file(mapping: &Mapping, reader: &Reader, visitor: &mut dyn AreaVisitor) -> bool {
+    // A private page that was written is in our page tables. A shared one need not be.
+    let may_hide_writes = mapping.is_shared && mapping.backing != Backing::Kernel;
+    let (mut rest, mut is_whole) = (mapping.range.clone(), true);
+    while !rest.is_empty() {
+        let mapped = reader.next_written(rest.clone());
+        if may_hide_writes && mapped.start > rest.start {
+            let holes_are_empty =
+                mapping.backing == Backing::SharedMemory && !mapping.has_swapped_pages;
+            let has_holes = visit_cached(rest.start..mapped.start, visitor);
+            is_whole &= has_holes.is_some_and(|has_holes| !has_holes || holes_are_empty);
+        }
+        rest.start = mapped.end;
+        visitor.area(mapped);
+    }
+    is_whole
+}
+
+/// Shows the pages of `range` that the kernel has in memory, and returns whether there are others.
+fn visit_cached(range: Range<usize>, visitor: &mut dyn AreaVisitor) -> Option<bool> {
+    const BATCH: usize = 4096;
+    if Filter::current() != Filter::None {
+        return None;
+    }
+    let (page_size, mut has_holes) = (sys::page_size(), false);
+    for start in range.clone().step_by(BATCH * page_size) {
+        let (mut states, length) = ([0_u8; BATCH], (range.end - start).min(BATCH * page_size));
+        // SAFETY: the kernel writes one byte for each page.
+        if unsafe { libc::mincore(start as *mut _, length, states.as_mut_ptr()) } != 0 {
+            return None;
+        }
+        let mut from = start;
+        for run in states[..length / page_size].chunk_by(|a, b| a & 1 == b & 1) {
+            let pages = from..from + run.len() * page_size;
+            from = pages.end;
+            match run[0] & 1 {
+                0 => has_holes = true,
+                _ => visitor.resident_pages(pages),
             }
-            visitor.area(area);
         }
     }
-
-    /// The first heap of the C library in `area` whose chunks can be told apart.
-    fn next_c_heap(
-        &self,
-        area: Range<usize>,
-        word: &mut dyn FnMut(usize) -> Option<usize>,
-    ) -> Option<CHeap> {
-        if area.is_empty() || !cfg!(target_env = "gnu") {
-            None
-        } else if self.position(area.start).is_some_and(|at| self.mappings[at].is_brk_heap) {
-            CHeap::main(area, word)
-        } else {
-            CHeap::of_a_thread(area, word)
-        }
-    }
+    Some(has_holes)
 }

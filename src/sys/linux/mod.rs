@@ -3,11 +3,13 @@
 mod c_heap;
 mod exit;
 mod faults;
-mod interrupted;
 mod maps;
 mod modules;
 mod procfs;
 mod reader;
+mod registers;
+mod sandbox;
+mod switch;
 mod thread;
 mod unwind;
 #[cfg(test)]
@@ -16,9 +18,11 @@ mod world;
 
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use maps::MemoryMap;
-pub use modules::{is_permanent_code, module_of, visit_nearby_roots};
+pub use modules::{has_sanitizer, is_permanent_code, module_of, visit_nearby_roots};
 pub use procfs::{is_awake, is_traced};
-pub use reader::Reader;
+pub use reader::{Reader, is_readable};
+pub use sandbox::is_sandboxed;
+pub use switch::call_on_stack;
 pub use thread::{
     ThreadId, dead_stack, full_thread_name, is_main_thread, short_thread_name, stack_bounds,
     stack_holds_thread_locals, thread_id,
@@ -26,12 +30,15 @@ pub use thread::{
 pub use unwind::{HAS_RULES, code_version, may_unwind, read_rule, visit_frames};
 pub use world::World;
 
-pub use super::native_local::local;
 pub use super::unix::{
-    TERMINALS_TAKE_COLOR, exit_at_once, map, notify_at_thread_end, page_size, spawn,
-    std_is_starting_thread, stdout_is_terminal, trap_if_debugged, trusted_variable, unmap,
-    write_stderr, write_stdout,
+    TERMINALS_TAKE_COLOR, exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size,
+    spawn, std_is_shared, std_is_starting_thread, stdout_is_terminal, trap_if_debugged,
+    trusted_variable, unmap, write_stderr, write_stdout,
 };
+
+/// A scan needs none of `malloc`'s locks here.
+#[derive(Default)]
+pub struct HeldHeap(());
 
 pub const HAS_SCAN: bool = true;
 /// glibc's bookkeeping points at chunk headers, which lie outside the blocks.
@@ -40,6 +47,8 @@ pub const MALLOC_POINTS_AT_BLOCKS: bool = !cfg!(target_env = "gnu");
 pub fn install_hooks() {
     super::unix::watch_threads_and_forks();
     modules::learn();
+    is_main_thread();
+    sandbox::note_inherited_filters();
 }
 
 #[used]
@@ -55,6 +64,10 @@ static BEFORE_MAIN: extern "C" fn() = {
 
 /// Saves page faults in memory that will be used from end to end.
 pub fn prefer_huge_pages(start: std::ptr::NonNull<u8>, length: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if length < 2 * HUGE_PAGE || sandbox::Filter::current() != sandbox::Filter::None {
+        return;
+    }
     let page = start.as_ptr().map_addr(|address| address & !(page_size() - 1));
     // SAFETY: the advice changes no contents.
     unsafe { libc::madvise(page.cast(), length, libc::MADV_HUGEPAGE) };

@@ -14,6 +14,8 @@ struct Known {
     data: [Range<usize>; 8],
     /// Our module's thread-locals: how far our own lies into them, and their size.
     thread_locals: (usize, usize),
+    /// The code of the C library, if that is a module of its own.
+    c_library: Range<usize>,
     is_library: bool,
     unwinder_takes_loaders_lock: bool,
 }
@@ -77,7 +79,7 @@ fn visit_modules(mut visit: &mut dyn FnMut(Module<'_>)) {
 }
 
 fn own_thread_local() -> usize {
-    std::ptr::from_ref(super::local()).addr()
+    std::ptr::from_ref(crate::sys::local()).addr()
 }
 
 pub fn learn() {
@@ -108,6 +110,10 @@ pub fn learn() {
             known.unwinder_takes_loaders_lock =
                 !imports.unwrap_or_default().windows(LOCK_FREE.len()).any(|name| name == LOCK_FREE);
         }
+        if !is_own && !is_executable {
+            let code = module.code_holding((libc::getpid as *const ()).addr());
+            known.c_library = code.unwrap_or(known.c_library.clone());
+        }
         if is_own || is_executable {
             module.segments(libc::PF_W).zip(&mut data).for_each(|(segment, slot)| *slot = segment);
         }
@@ -129,6 +135,36 @@ pub fn learn() {
 /// Whether the tracker is in a shared library, and not in the executable.
 pub fn is_library() -> bool {
     KNOWN.get().is_some_and(|known| known.is_library)
+}
+
+/// Whether `code` is all in a C library that is a module of its own.
+#[cfg(target_arch = "x86_64")]
+pub fn is_in_c_library(code: Range<usize>) -> bool {
+    KNOWN
+        .get()
+        .is_some_and(|known| known.c_library.start <= code.start && code.end <= known.c_library.end)
+}
+
+// A weak reference is null unless the runtime of some sanitizer is linked. Each defines this.
+std::arch::global_asm!(
+    ".ifndef leakhound_sanitizer_1",
+    ".weak __sanitizer_get_current_allocated_bytes",
+    ".pushsection .data.rel.ro.leakhound_sanitizer_1, \"aw\"",
+    ".weak leakhound_sanitizer_1",
+    ".hidden leakhound_sanitizer_1",
+    ".balign 8",
+    "leakhound_sanitizer_1: .quad __sanitizer_get_current_allocated_bytes",
+    ".popsection",
+    ".endif",
+);
+
+#[inline(never)]
+pub fn has_sanitizer() -> bool {
+    // SAFETY: it is defined above, and never written once the program is loaded.
+    unsafe extern "C" {
+        safe static leakhound_sanitizer_1: usize;
+    }
+    leakhound_sanitizer_1 != 0
 }
 
 /// Keeps a library that holds the tracker loaded, since the C library will call its handlers.

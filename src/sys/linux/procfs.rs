@@ -1,155 +1,310 @@
-//! Reads `/proc` without allocating.
+//! Reads `/proc` without allocating from the global allocator.
 
 use std::ffi::CStr;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::io::Write;
+use std::os::fd::RawFd;
 
 use super::ThreadId;
 use crate::memory::List;
 use crate::scan::Obstacle;
 
-pub fn open(path: &CStr) -> Option<File> {
-    // SAFETY: the path is a C string, and a new descriptor has no other owner.
-    unsafe {
-        let descriptor = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
-        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
+/// An open file. In a debug build, dropping a `File` makes one more system call, which a sandbox
+/// may forbid.
+pub struct ProcFile(RawFd);
+
+impl ProcFile {
+    pub fn open(path: &CStr) -> Option<Self> {
+        Self::open_in(libc::AT_FDCWD, path)
     }
-}
 
-/// Reads as much of a file as fits.
-pub fn read<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let (mut file, mut length) = (open(path)?, 0);
-    loop {
-        match file.read(&mut buffer[length..]).ok()? {
-            0 => return Some(&buffer[..length]),
-            count => length += count,
-        }
+    fn open_in(folder: RawFd, path: &CStr) -> Option<Self> {
+        // SAFETY: the path is a C string.
+        let descriptor =
+            unsafe { libc::openat(folder, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) };
+        (descriptor >= 0).then(|| Self(descriptor))
     }
-}
 
-fn read_task_file<'a>(id: ThreadId, name: &str, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let mut path = [0; 64];
-    write!(&mut path[..], "/proc/self/task/{id}/{name}").ok()?;
-    read(CStr::from_bytes_until_nul(&path).ok()?, buffer)
-}
-
-fn field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
-    let value =
-        status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
-    Some(std::str::from_utf8(value).ok()?.trim())
-}
-
-pub fn thread_ids() -> Result<List<ThreadId>, Obstacle> {
-    const NAME_OFFSET: usize = 19;
-    let folder = open(c"/proc/self/task").ok_or(Obstacle::NoProcessInfo)?;
-    let (mut ids, mut buffer) = (List::new(), [0_u8; 4096]);
-    loop {
+    /// Returns how many bytes it has read, which is 0 at the end.
+    fn read(&self, buffer: &mut [u8]) -> Option<usize> {
         // SAFETY: the kernel writes at most `buffer.len()` bytes.
-        let length = unsafe {
-            libc::syscall(
-                libc::SYS_getdents64,
-                folder.as_raw_fd(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-            )
-        };
-        let mut entries =
-            &buffer[..usize::try_from(length).map_err(|_| Obstacle::NoProcessInfo)?];
-        if entries.is_empty() {
-            // Mounted for another PID namespace, it would list ids that mean nothing here.
-            return if ids.contains(&super::thread_id()) {
-                Ok(ids)
-            } else {
-                Err(Obstacle::NoProcessInfo)
-            };
-        }
-        while entries.len() > NAME_OFFSET {
-            let name = CStr::from_bytes_until_nul(&entries[NAME_OFFSET..]).ok();
-            if let Some(id) = name.and_then(|name| name.to_str().ok()?.parse().ok()) {
-                ids.push(id)?;
+        unsafe { libc::read(self.0, buffer.as_mut_ptr().cast(), buffer.len()) }.try_into().ok()
+    }
+
+    /// Returns whether all of `buffer` could be filled.
+    pub fn read_at(&self, offset: usize, buffer: &mut [u8]) -> bool {
+        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len());
+        // SAFETY: the kernel writes at most `length` bytes.
+        unsafe { libc::pread(self.0, start, length, offset as libc::off_t) == length as isize }
+    }
+
+    /// Reads as much as fits.
+    pub fn fill(self, buffer: &mut [u8]) -> Option<&[u8]> {
+        let mut length = 0;
+        loop {
+            match self.read(&mut buffer[length..])? {
+                0 => return Some(&buffer[..length]),
+                count => length += count,
             }
-            entries = &entries[u16::from_ne_bytes([entries[16], entries[17]]).into()..];
+        }
+    }
+
+    /// Passes on each line. Of one that is longer than `buffer`, it passes on only the start.
+    pub fn visit_lines(self, buffer: &mut [u8], mut visit: impl FnMut(&[u8])) -> Option<()> {
+        let (mut kept, mut is_cut) = (0, false);
+        loop {
+            let count = self.read(&mut buffer[kept..])?;
+            let (mut start, end) = (0, kept + count);
+            let mut at = kept;
+            while at < end {
+                if buffer[at] == b'\n' {
+                    if !std::mem::take(&mut is_cut) {
+                        visit(&buffer[start..at]);
+                    }
+                    start = at + 1;
+                }
+                at += 1;
+            }
+            if count == 0 {
+                return Some(());
+            } else if end - start == buffer.len() {
+                if !std::mem::replace(&mut is_cut, true) {
+                    visit(buffer);
+                }
+                start = end;
+            }
+            buffer.copy_within(start..end, 0);
+            kept = end - start;
         }
     }
 }
 
+impl Drop for ProcFile {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::close(self.0) };
+    }
+}
+
+/// What follows `name` in a line such as `Threads:  4`, up to the next space.
+pub fn field<'a>(line: &'a [u8], name: &str) -> Option<&'a str> {
+    std::str::from_utf8(line.strip_prefix(name.as_bytes())?).ok()?.split_ascii_whitespace().next()
+}
+
+/// The folder of the process's threads. Once open, it means the same to a helper process.
+pub struct Tasks(ProcFile);
+
+impl Tasks {
+    pub fn open() -> Result<Self, Obstacle> {
+        ProcFile::open(c"/proc/self/task").map(Self).ok_or(Obstacle::NoProcessInfo)
+    }
+
+    fn file(&self, id: ThreadId, name: &str) -> Option<ProcFile> {
+        let mut path = [0; 32];
+        write!(&mut path[..], "{id}/{name}").ok()?;
+        ProcFile::open_in(self.0.0, CStr::from_bytes_until_nul(&path).ok()?)
+    }
+
+    pub fn ids(&self) -> Result<List<ThreadId>, Obstacle> {
+        const NAME_OFFSET: usize = 19;
+        let folder = ProcFile::open_in(self.0.0, c".").ok_or(Obstacle::NoProcessInfo)?;
+        let (mut ids, mut buffer) = (List::new(), [0_u8; 4096]);
+        loop {
+            // SAFETY: the kernel writes at most `buffer.len()` bytes.
+            let length = unsafe {
+                libc::syscall(libc::SYS_getdents64, folder.0, buffer.as_mut_ptr(), buffer.len())
+            };
+            let mut entries =
+                &buffer[..usize::try_from(length).map_err(|_| Obstacle::NoProcessInfo)?];
+            if entries.is_empty() {
+                return Ok(ids);
+            }
+            while entries.len() > NAME_OFFSET {
+                let name = CStr::from_bytes_until_nul(&entries[NAME_OFFSET..]).ok();
+                if let Some(id) = name.and_then(|name| name.to_str().ok()?.parse().ok()) {
+                    ids.push(id)?;
+                }
+                entries = &entries[u16::from_ne_bytes([entries[16], entries[17]]).into()..];
+            }
+        }
+    }
+
+    /// `Ok(None)` for a thread that has ended, or one of the kernel's io_uring workers.
+    pub fn status(&self, id: ThreadId) -> Result<Option<Status>, Obstacle> {
+        match self.file(id, "status").and_then(Status::read) {
+            Some(status) => Ok(Some(status).filter(|status| status.state != State::Gone)),
+            None => match std::io::Error::last_os_error().raw_os_error() {
+                Some(libc::ENOENT | libc::ESRCH) => Ok(None),
+                _ => Err(Obstacle::NoProcessInfo),
+            },
+        }
+    }
+
+    pub fn activity(&self, id: ThreadId) -> Activity {
+        Activity::read(self.file(id, "syscall"))
+    }
+
+    /// Whether the kernel says that the thread sleeps on a futex.
+    pub fn waits_on_futex(&self, id: ThreadId) -> bool {
+        let mut buffer = [0; 64];
+        let function = self.file(id, "wchan").and_then(|file| file.fill(&mut buffer));
+        function.is_some_and(|name| name.windows(5).any(|part| part == b"futex"))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+pub enum State {
+    Running,
+    /// In a wait that a signal would interrupt.
+    Sleeping,
+    Gone,
+    #[default]
+    Other,
+}
+
+/// Some kernels, such as gVisor, leave lines out. Then the field is `None`.
+#[derive(Default, Debug, PartialEq, Eq)]
 pub struct Status {
-    pub is_running: bool,
-    pub blocked_signals: u64,
+    pub state: State,
+    pub blocked_signals: Option<u64>,
     /// How often the thread has gone to sleep.
-    pub sleeps: u64,
+    pub sleeps: Option<u64>,
+    /// How many threads the process has.
+    pub threads: Option<usize>,
+    pub is_traced: Option<bool>,
+    /// How many seccomp filters the thread has. A kernel that does not count them gives 1 for any.
+    pub filters: u32,
 }
 
 impl Status {
-    /// `Ok(None)` for a thread that has ended, or one of the kernel's io_uring workers.
-    pub fn of(id: ThreadId) -> Result<Option<Self>, Obstacle> {
-        let mut buffer = [0; 8192];
-        let Some(text) = read_task_file(id, "status", &mut buffer) else {
-            let error = std::io::Error::last_os_error().raw_os_error();
-            return if matches!(error, Some(libc::ENOENT | libc::ESRCH)) {
-                Ok(None)
-            } else {
-                Err(Obstacle::NoProcessInfo)
+    pub fn current() -> Option<Self> {
+        Self::read(ProcFile::open(c"/proc/thread-self/status")?)
+    }
+
+    fn read(file: ProcFile) -> Option<Self> {
+        let mut status = Self::default();
+        file.visit_lines(&mut [0; 512], |line| status.take(line))?;
+        Some(status)
+    }
+
+    fn take(&mut self, line: &[u8]) {
+        // The first letter spares a debug build most of the comparisons.
+        if !matches!(line, [b'N' | b'S' | b'T' | b'v', ..]) {
+        } else if field(line, "Name:").is_some_and(|name| name.starts_with("iou-")) {
+            self.state = State::Gone;
+        } else if let Some(state) = field(line, "State:").filter(|_| self.state != State::Gone) {
+            self.state = match state {
+                "R" => State::Running,
+                "S" => State::Sleeping,
+                "Z" | "X" => State::Gone,
+                _ => State::Other,
             };
-        };
-        let state = field(text, "State:").ok_or(Obstacle::NoProcessInfo)?;
-        if state.starts_with(['Z', 'X'])
-            || field(text, "Name:").is_some_and(|name| name.starts_with("iou-"))
-        {
-            return Ok(None);
+        } else if let Some(mask) = field(line, "SigBlk:") {
+            self.blocked_signals = u64::from_str_radix(mask, 16).ok();
+        } else if let Some(count) = field(line, "voluntary_ctxt_switches:") {
+            self.sleeps = count.parse().ok();
+        } else if let Some(count) = field(line, "Threads:") {
+            self.threads = count.parse().ok();
+        } else if let Some(tracer) = field(line, "TracerPid:") {
+            self.is_traced = Some(tracer != "0");
+        } else if let Some(mode) = field(line, "Seccomp:") {
+            self.filters = u32::from(mode != "0");
+        } else if let Some(count) = field(line, "Seccomp_filters:") {
+            self.filters = self.filters.max(count.parse().unwrap_or(u32::MAX));
         }
-        Ok(Some(Self {
-            is_running: state.starts_with('R'),
-            blocked_signals: field(text, "SigBlk:")
-                .and_then(|mask| u64::from_str_radix(mask, 16).ok())
-                .unwrap_or(0),
-            sleeps: field(text, "voluntary_ctxt_switches:")
-                .and_then(|count| count.parse().ok())
-                .unwrap_or(0),
-        }))
     }
 }
 
-/// The system call in which a thread is asleep.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A system call, and where it was made.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Syscall {
-    pub number: usize,
+    pub number: libc::c_long,
     pub arguments: [usize; 6],
     pub stack_pointer: usize,
     /// The instruction after the call.
     pub address: usize,
 }
 
-impl Syscall {
-    pub fn of(id: ThreadId) -> Option<Self> {
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Activity {
+    /// In no system call, or at least not asleep in one.
+    Running,
+    Waiting(Syscall),
+    /// The kernel does not tell: it is gVisor, or the process has changed its user.
+    Unknown,
+}
+
+impl Activity {
+    fn read(file: Option<ProcFile>) -> Self {
         let mut buffer = [0; 256];
-        let mut fields = std::str::from_utf8(read_task_file(id, "syscall", &mut buffer)?)
-            .ok()?
-            .split_whitespace();
-        let number = fields.next()?.parse().ok()?;
+        let text = file.and_then(|file| std::str::from_utf8(file.fill(&mut buffer)?).ok());
+        text.map_or(Self::Unknown, Self::parse)
+    }
+
+    fn parse(text: &str) -> Self {
+        let mut fields = text.split_ascii_whitespace();
+        let number = match fields.next() {
+            Some("running" | "-1") => return Self::Running,
+            number => number,
+        };
         let mut next = || usize::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok();
-        let arguments = [next()?, next()?, next()?, next()?, next()?, next()?];
-        Some(Self { number, arguments, stack_pointer: next()?, address: next()? })
+        let mut call = || {
+            let arguments = [next()?, next()?, next()?, next()?, next()?, next()?];
+            let number = number?.parse().ok()?;
+            Some(Syscall { number, arguments, stack_pointer: next()?, address: next()? })
+        };
+        call().map_or(Self::Unknown, Self::Waiting)
     }
 }
 
-/// Whether the kernel says that the thread sleeps in `sigwait` or its kin.
-pub fn awaits_signals(id: ThreadId) -> bool {
-    let mut buffer = [0; 64];
-    let function =
-        read_task_file(id, "wchan", &mut buffer).and_then(|name| std::str::from_utf8(name).ok());
-    function.is_some_and(|function| function.contains("sigtimedwait"))
+/// Under a user-mode emulator, `/proc` tells of the emulator's own stacks and system calls.
+pub fn is_emulated() -> bool {
+    match Activity::read(ProcFile::open(c"/proc/thread-self/syscall")) {
+        Activity::Waiting(call) => {
+            call.number != libc::SYS_read
+                || call.stack_pointer.abs_diff(crate::sys::stack_pointer()) > 64 << 10
+        }
+        _ => false,
+    }
 }
 
-/// Whether the thread is running or ready to, as far as can be told.
+/// Whether the thread is running or ready to, or may be for all that can be told.
 pub fn is_awake(id: ThreadId) -> bool {
-    matches!(Status::of(id), Ok(Some(Status { is_running: true, .. })))
+    let status = Tasks::open().and_then(|tasks| tasks.status(id));
+    status.map_or(true, |status| status.is_some_and(|status| status.state != State::Sleeping))
 }
 
 /// Without `/proc`, a debugger may be attached.
 pub fn is_traced() -> bool {
-    let mut buffer = [0; 512];
-    read(c"/proc/thread-self/status", &mut buffer).and_then(|text| field(text, "TracerPid:"))
-        != Some("0")
+    Status::current().and_then(|status| status.is_traced).unwrap_or(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Seek;
+    use std::os::fd::IntoRawFd;
+
+    use super::*;
+
+    fn file_of(text: &str) -> ProcFile {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(text.as_bytes()).and_then(|()| file.rewind()).unwrap();
+        ProcFile(file.into_raw_fd())
+    }
+
+    #[test]
+    fn a_missing_line_or_file_is_unknown() {
+        let status = Status::read(file_of("Name:\tx\nState:\tS (sleeping)\nSeccomp:\t0\n"));
+        assert_eq!(status, Some(Status { state: State::Sleeping, ..Status::default() }));
+        assert_eq!(Activity::read(None), Activity::Unknown);
+        assert_eq!(Activity::read(Some(file_of(""))), Activity::Unknown);
+        assert_eq!(Activity::read(Some(file_of("running\n"))), Activity::Running);
+    }
+
+    #[test]
+    fn a_long_line_hides_no_later_one() {
+        let groups = "1000 ".repeat(400);
+        let text = format!("Groups:\t{groups}\nSigBlk:\t0010\nSeccomp:\t2\nSeccomp_filters:\t3\n");
+        let status = Status::read(file_of(&text)).unwrap();
+        assert_eq!((status.blocked_signals, status.filters), (Some(16), 3));
+    }
 }

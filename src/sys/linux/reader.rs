@@ -1,78 +1,89 @@
 //! Reads our own memory through the kernel, which answers a bad address with an error.
 
-use std::cell::OnceCell;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::FileExt;
 
-use super::procfs;
+use super::procfs::{ProcFile, Status};
+use super::sandbox::Filter;
 use crate::scan::Obstacle;
-use crate::sys;
+use crate::sys::unix::errno;
+use crate::sys::{self, ThreadId};
+
+enum Source {
+    /// `/proc/self/mem` also reads pages that the program has protected. And where a page is served
+    /// through userfaultfd it fails, and does not wait for a server that may be stopped.
+    File(ProcFile),
+    /// `process_vm_readv`, since a process that has changed its user may not open that file. It
+    /// takes a thread's id: the process's names no memory once the main thread has ended.
+    Call(ThreadId),
+    /// Plain loads, from pages that have been tried. No other thread exists to unmap them.
+    Direct,
+}
 
 pub struct Reader {
-    /// Stands in where `process_vm_readv` is missing or forbidden.
-    pipe: Option<(File, File)>,
-    pagemap: OnceCell<Option<File>>,
-    /// Ours, and not the process's, which names no memory once the main thread has ended.
-    id: sys::ThreadId,
+    source: Source,
+    pagemap: Option<ProcFile>,
 }
 
 impl Reader {
     pub fn open() -> Result<Self, Obstacle> {
-        let mut reader = Self { pipe: None, pagemap: OnceCell::new(), id: sys::thread_id() };
-        let sample = 0_usize;
-        if !reader.read((&raw const sample).addr(), &mut [0]) {
-            let mut ends = [0; 2];
-            // SAFETY: `ends` is valid for writing, and new descriptors have no other owner.
-            unsafe {
-                if libc::pipe2(ends.as_mut_ptr(), libc::O_CLOEXEC | libc::O_NONBLOCK) != 0 {
-                    return Err(Obstacle::Unreadable);
-                }
-                reader.pipe = Some((File::from_raw_fd(ends[0]), File::from_raw_fd(ends[1])));
-            }
-        }
-        Ok(reader)
+        // Under an emulator the files may describe other addresses, so each has to pass a test.
+        let sample = std::hint::black_box([0x5EED_usize]);
+        let address = (&raw const sample).expose_provenance();
+        let working = |source| {
+            let (reader, mut copy) = (Self { source, pagemap: None }, [0]);
+            (reader.read(address, &mut copy) && copy == sample).then_some(reader.source)
+        };
+        let source = ProcFile::open(c"/proc/thread-self/mem").map(Source::File).and_then(working);
+        let source = source.map(Ok).unwrap_or_else(|| {
+            let status = Status::current().ok_or(Obstacle::NoProcessInfo)?;
+            let call =
+                (Filter::of(&status) == Filter::None).then(|| Source::Call(sys::thread_id()));
+            let direct = (status.threads == Some(1)).then_some(Source::Direct);
+            call.and_then(working).or(direct).ok_or(Obstacle::Unreadable)
+        })?;
+        let pagemap = ProcFile::open(c"/proc/thread-self/pagemap").filter(|pagemap| {
+            let mut entry = [0; 8];
+            pagemap.read_at(address / sys::page_size() * 8, &mut entry) && is_backed(&entry)
+        });
+        Ok(Self { source, pagemap })
+    }
+
+    /// Whether a read would wait for a page that is served through userfaultfd.
+    pub fn can_block(&self) -> bool {
+        !matches!(self.source, Source::File(_))
     }
 
     /// Returns whether all of `words` could be filled.
     pub fn read(&self, address: usize, words: &mut [usize]) -> bool {
-        // SAFETY: any bytes make valid words.
-        self.read_bytes(address, unsafe {
-            std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words))
-        })
-    }
-
-    pub fn read_bytes(&self, address: usize, bytes: &mut [u8]) -> bool {
-        let Some((output, input)) = &self.pipe else {
-            let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-            let theirs = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
-            // SAFETY: the kernel writes only to `bytes`, and checks the source.
-            let count = unsafe {
-                libc::process_vm_readv(self.id, &raw const ours, 1, &raw const theirs, 1, 0)
-            };
-            return count == bytes.len() as isize;
-        };
-        (address..).step_by(libc::PIPE_BUF).zip(bytes.chunks_mut(libc::PIPE_BUF)).all(
-            |(from, piece)| {
-                // SAFETY: the kernel checks the source.
-                let count =
-                    unsafe { libc::write(input.as_raw_fd(), from as *const _, piece.len()) };
-                count > 0 && (&*output).read(piece).is_ok_and(|read| read == piece.len())
-            },
-        )
+        let (start, length) = (words.as_mut_ptr().cast::<u8>(), size_of_val(words));
+        match &self.source {
+            Source::File(file) => {
+                // SAFETY: any bytes make valid words.
+                file.read_at(address, unsafe { std::slice::from_raw_parts_mut(start, length) })
+            }
+            &Source::Call(id) => {
+                let ours = libc::iovec { iov_base: start.cast(), iov_len: length };
+                let theirs = libc::iovec { iov_base: address as *mut _, iov_len: length };
+                // SAFETY: the kernel writes only to `words`, and checks the source.
+                let count = unsafe { libc::process_vm_readv(id, &ours, 1, &theirs, 1, 0) };
+                count == length as isize
+            }
+            // SAFETY: no other thread exists.
+            Source::Direct => unsafe { sys::read_if_readable(address, words) },
+        }
     }
 
     /// The first stretch of `range` that may have been written, or an empty one at its end.
     pub fn next_written(&self, range: Range<usize>) -> Range<usize> {
-        let Some(pagemap) = self.pagemap.get_or_init(open_pagemap) else { return range };
+        let Some(pagemap) = &self.pagemap else { return range };
         let page_size = sys::page_size();
         let (mut page, end_page) = (range.start / page_size, range.end.div_ceil(page_size));
-        let mut entries = [0; 8 * 2048];
+        let (mut entries, mut batch) = ([0; 8 * 2048], 64);
         while page < end_page {
-            let entries = &mut entries[..8 * (end_page - page).min(2048)];
-            if pagemap.read_exact_at(entries, 8 * page as u64).is_err() {
+            let entries = &mut entries[..8 * (end_page - page).min(batch)];
+            // Small batches suit memory that is written here and there, and large ones a long gap.
+            batch = (4 * batch).min(2048);
+            if !pagemap.read_at(8 * page, entries) {
                 return range.start.max(page * page_size)..range.end;
             }
             let unwritten = entries.chunks(8).take_while(|entry| !is_backed(entry)).count();
@@ -93,11 +104,14 @@ fn is_backed(entry: &[u8]) -> bool {
     entry.try_into().is_ok_and(|entry| u64::from_ne_bytes(entry) >> 62 != 0)
 }
 
-/// Under an emulator the file may describe other addresses, so it has to pass a test.
-fn open_pagemap() -> Option<File> {
-    let pagemap = procfs::open(c"/proc/thread-self/pagemap")?;
-    let mut entry = [0; 8];
-    let page = entry.as_ptr().addr() / sys::page_size();
-    pagemap.read_exact_at(std::hint::black_box(&mut entry), 8 * page as u64).ok()?;
-    is_backed(&entry).then_some(pagemap)
+/// Whether the aligned word at `address` can be read just now.
+///
+/// It asks with a call that every program makes, and so that every sandbox allows: the kernel reads
+/// a set of signals before it finds that it has been told to do nothing sensible with it.
+pub fn is_readable(address: usize) -> bool {
+    const NONSENSE: i32 = -1;
+    let error = errno().get();
+    // SAFETY: the call fails either way, and changes nothing.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, NONSENSE, address, 0, 8) };
+    errno().replace(error) == libc::EINVAL && address != 0
 }

@@ -2,8 +2,9 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use super::{Reader, modules};
+use super::modules;
 use crate::memory::List;
 use crate::sys::{self, ShortName};
 
@@ -17,14 +18,14 @@ pub fn thread_id() -> ThreadId {
 }
 
 pub fn is_main_thread() -> bool {
-    thread_id() as u32 == std::process::id()
+    // Asked once, at start: a sandbox that comes later may forbid it.
+    static PROCESS: OnceLock<u32> = OnceLock::new();
+    thread_id() as u32 == *PROCESS.get_or_init(std::process::id)
 }
 
-pub fn stack_bounds() -> Option<Range<usize>> {
-    let here = 0_u8;
-    let initial = is_main_thread()
-        .then(initial_stack)
-        .filter(|stack| stack.contains(&(&raw const here).addr()));
+/// The current thread's own stack. `here` is an address in the one that the program is using.
+pub fn stack_bounds(here: usize) -> Option<Range<usize>> {
+    let initial = is_main_thread().then(initial_stack).filter(|stack| stack.contains(&here));
     initial.or_else(pthread_stack)
 }
 
@@ -91,14 +92,18 @@ pub fn short_thread_name() -> ShortName {
 pub fn full_thread_name(short: &ShortName) -> Option<List<u8>> {
     const WORD: usize = size_of::<usize>();
     let prefix = short.get(..15).filter(|prefix| !prefix.contains(&0))?;
-    let reader = Reader::open().ok()?;
+    // SAFETY: the thread has only just started, so its thread-locals point at what it owns itself.
+    let read =
+        |address: usize, words: &mut [usize]| unsafe { sys::read_if_readable(address, words) };
     let is_pointer = |word: &usize| (1 << 16..1 << 48).contains(&sys::untagged(*word));
     let name_at = |pair: &[usize]| {
         let (start, length) = (Some(pair[0]).filter(is_pointer)?, pair[1]);
-        let mut name =
-            List::filled(0, Some(length).filter(|length| (16..MAX_NAME).contains(length))?).ok()?;
-        let is_name = reader.read_bytes(start, &mut name) && name.starts_with(prefix);
-        (is_name && name.pop() == Some(0)).then_some(name)
+        let offset = (16..MAX_NAME).contains(&length).then_some(start % WORD)?;
+        let mut words = List::filled(0, (offset + length).div_ceil(WORD)).ok()?;
+        let mut name = read(start - offset, &mut words).then(List::new)?;
+        let mut bytes = words.iter().flat_map(|word| word.to_ne_bytes()).skip(offset).take(length);
+        bytes.try_for_each(|byte| name.push(byte)).ok()?;
+        (name.starts_with(prefix) && name.pop() == Some(0)).then_some(name)
     };
     let locals = modules::thread_locals();
     let slots =
@@ -107,6 +112,6 @@ pub fn full_thread_name(short: &ShortName) -> Option<List<u8>> {
     let pointers = slots.map(|slot| unsafe { sys::load_word(slot) }).filter(is_pointer);
     pointers.filter(|pointer| pointer % WORD == 0).take(256).find_map(|pointer| {
         let mut handle = [0; 6];
-        reader.read(pointer, &mut handle).then(|| handle.windows(2).find_map(name_at))?
+        read(pointer, &mut handle).then(|| handle.windows(2).find_map(name_at))?
     })
 }

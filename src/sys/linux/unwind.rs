@@ -10,7 +10,7 @@ use gimli::{UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow};
 
 use super::modules;
 use crate::stack::Rule;
-use crate::sys::Context;
+use crate::sys::{self, Context, Frame};
 
 pub const HAS_RULES: bool = true;
 
@@ -30,7 +30,9 @@ mod dwarf {
     pub const STACK_POINTER: u16 = 31;
     pub const FRAME_POINTER: u16 = 29;
     pub const RETURN_ADDRESS: u16 = 30;
-    pub const CALLEE_SAVED: [u16; 11] = [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29];
+    /// Those from 72 are the vector registers `d8` to `d15`.
+    pub const CALLEE_SAVED: [u16; 19] =
+        [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 72, 73, 74, 75, 76, 77, 78, 79];
 }
 
 type Trace = unsafe extern "C" fn(*mut c_void, *mut c_void) -> i32;
@@ -39,6 +41,7 @@ unsafe extern "C" {
     fn _Unwind_Find_FDE(address: usize, bases: *mut [usize; 3]) -> *const u8;
     fn _Unwind_Backtrace(each: Trace, argument: *mut c_void) -> i32;
     fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
+    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
     fn _Unwind_GetGR(frame: *mut c_void, register: i32) -> usize;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
 }
@@ -165,7 +168,13 @@ pub fn visit_frames(mut visit: &mut dyn FnMut(Context, usize) -> bool) {
         unsafe {
             let registers =
                 dwarf::CALLEE_SAVED.map(|register| _Unwind_GetGR(frame, register.into()));
-            let context = Context::new(_Unwind_GetCFA(frame), registers);
+            let position = Frame {
+                address: sys::code_address(_Unwind_GetIP(frame)),
+                stack_pointer: _Unwind_GetCFA(frame),
+                frame_pointer: _Unwind_GetGR(frame, dwarf::FRAME_POINTER.into()),
+                link: 0,
+            };
+            let context = Context::new(position, 0, registers);
             let visit = &mut *visit.cast::<&mut dyn FnMut(Context, usize) -> bool>();
             if visit(context, _Unwind_GetRegionStart(frame)) { 0 } else { END_OF_STACK }
         }

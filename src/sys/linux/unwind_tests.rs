@@ -1,17 +1,23 @@
 //! Stacks on which a cache of unwinds could go wrong.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "these are plain calls of the C library")]
 
-use crate::stack::tests::compare;
+use crate::stack::tests::{Unwinder, compare};
 
+extern "C" fn on_an_unusual_stack() {
+    compare(Unwinder::Platform);
+    std::hint::black_box(());
+}
+
+#[cfg(target_env = "gnu")]
 extern "C" fn callback() {
-    compare();
+    compare(Unwinder::Fast);
     std::hint::black_box(());
 }
 
 #[test]
 fn in_a_signal_handler() {
     extern "C" fn handler(_: i32) {
-        callback();
+        on_an_unusual_stack();
     }
     unsafe { libc::signal(libc::SIGUSR1, handler as *const () as usize) };
     (0..2).for_each(|_| assert_eq!(unsafe { libc::raise(libc::SIGUSR1) }, 0));
@@ -28,7 +34,7 @@ fn on_a_thread_that_switches_stacks() {
             libc::getcontext(&raw mut other);
             (other.uc_stack.ss_sp, other.uc_stack.ss_size, other.uc_link) =
                 (stack.as_mut_ptr().cast(), stack.len(), &raw mut own);
-            libc::makecontext(&raw mut other, callback, 0);
+            libc::makecontext(&raw mut other, on_an_unusual_stack, 0);
             assert_eq!(libc::swapcontext(&raw mut own, &raw const other), 0);
         }
         callback();

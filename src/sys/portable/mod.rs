@@ -3,26 +3,28 @@
 //! `RUSTFLAGS="--cfg leakhound_portable"` selects this on any platform.
 
 mod no_scan;
-#[cfg(not(unix))]
+#[cfg(any(not(unix), miri))]
 mod plain;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use no_scan::{HAS_SCAN, MemoryMap, Reader, World, visit_frames, visit_nearby_roots};
+pub use no_scan::{
+    HAS_SCAN, HeldHeap, MemoryMap, Reader, World, call_on_stack, is_readable, visit_frames,
+    visit_nearby_roots,
+};
 pub use os::{
-    TERMINALS_TAKE_COLOR, exit_at_once, map, notify_at_thread_end, page_size, spawn,
+    TERMINALS_TAKE_COLOR, exit_at_once, map, notify_at_thread_end, page_size, spawn, std_is_shared,
     stdout_is_terminal, thread_handle as thread_id, trap_if_debugged, trusted_variable, unmap,
     write_stderr, write_stdout,
 };
-#[cfg(not(unix))]
+#[cfg(any(not(unix), miri))]
 use plain as os;
 
 use super::ShortName;
-pub use super::native_local::local;
 pub use super::no_rules::{HAS_RULES, code_version, is_permanent_code, may_unwind, read_rule};
-#[cfg(unix)]
+#[cfg(all(unix, not(miri)))]
 use super::unix as os;
 use crate::memory::List;
 
@@ -35,7 +37,7 @@ static MAIN: AtomicUsize = AtomicUsize::new(0);
 
 pub fn install_hooks() {
     MAIN.store(thread_id(), Relaxed);
-    #[cfg(unix)]
+    #[cfg(all(unix, not(miri)))]
     os::watch_threads_and_forks();
     #[cfg(any(unix, windows))]
     {
@@ -60,7 +62,7 @@ pub fn is_main_thread() -> bool {
 }
 
 /// Every stack counts as large enough, since no scan will run on it.
-pub fn stack_bounds() -> Option<Range<usize>> {
+pub fn stack_bounds(_: usize) -> Option<Range<usize>> {
     Some(0..usize::MAX)
 }
 
@@ -69,9 +71,9 @@ pub fn dead_stack(_: Range<usize>, _: bool) -> Range<usize> {
 }
 
 pub fn std_is_starting_thread() -> bool {
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", not(miri)))]
     return os::std_is_starting_thread();
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(any(not(target_os = "linux"), miri))]
     false
 }
 
@@ -95,7 +97,7 @@ pub fn is_awake(_: ThreadId) -> bool {
 }
 
 /// It cannot be known, and the trap does no harm without a debugger.
-#[cfg(unix)]
+#[cfg(all(unix, not(miri)))]
 pub fn is_traced() -> bool {
     true
 }
@@ -118,4 +120,24 @@ pub fn catch_faults() {}
 
 pub fn stack_holds_thread_locals() -> bool {
     true
+}
+
+pub fn has_signal_stack() -> bool {
+    false
+}
+
+pub fn is_sandboxed() -> bool {
+    false
+}
+
+/// Outside Linux, a sanitizer's runtime is a shared library.
+pub fn has_sanitizer() -> bool {
+    #[cfg(all(unix, not(miri)))]
+    // SAFETY: the name is a C string.
+    return !unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"__sanitizer_get_current_allocated_bytes".as_ptr())
+    }
+    .is_null();
+    #[cfg(any(not(unix), miri))]
+    false
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::scan::Obstacle;
-use crate::sys::{Context, ThreadId};
+use crate::sys::{Context, KnownStacks, ThreadId, ThreadView};
 
 pub const HAS_SCAN: bool = false;
 
@@ -11,11 +11,23 @@ pub fn visit_frames(_: &mut dyn FnMut(Context, usize) -> bool) {}
 
 pub fn visit_nearby_roots(_: &mut dyn FnMut(Range<usize>)) {}
 
+/// No side stack is ever made here.
+pub unsafe fn call_on_stack(_: Range<usize>, work: &mut dyn FnMut()) {
+    work();
+}
+
+pub fn is_readable(_: usize) -> bool {
+    false
+}
+
+#[derive(Default)]
+pub struct HeldHeap(());
+
 pub struct Reader;
 
 impl Reader {
     pub fn open() -> Result<Self, Obstacle> {
-        Ok(Self)
+        Err(Obstacle::Unsupported)
     }
 
     pub fn read(&self, _: usize, _: &mut [usize]) -> bool {
@@ -27,38 +39,38 @@ impl Reader {
     }
 }
 
-pub enum World {}
+pub struct World<'a>(&'a std::convert::Infallible);
 
-impl World {
-    pub fn stop(_: ThreadId) -> Result<Self, Obstacle> {
+impl World<'_> {
+    pub fn with(
+        _: &Reader,
+        _: &dyn Fn(ThreadId) -> KnownStacks,
+        _: &mut dyn FnMut(&mut World<'_>) -> Result<(), Obstacle>,
+    ) -> Result<(), Obstacle> {
         Err(Obstacle::Unsupported)
     }
 
-    pub fn contexts(&self) -> std::iter::Empty<(ThreadId, &Context)> {
-        match *self {}
-    }
-
-    pub fn hides_registers(&self, _: ThreadId) -> bool {
-        match *self {}
+    pub fn threads(&self) -> std::iter::Empty<(ThreadId, ThreadView<'_>)> {
+        match *self.0 {}
     }
 
     pub fn is_final(&mut self) -> Result<bool, Obstacle> {
-        match *self {}
+        match *self.0 {}
     }
 }
 
 pub enum MemoryMap {}
 
 impl MemoryMap {
-    pub fn read() -> Result<Self, Obstacle> {
+    pub fn read(_: &Reader) -> Result<Self, Obstacle> {
         Err(Obstacle::Unsupported)
     }
 
-    pub fn dead_part_of_stack(&self, _: usize, _: Option<Range<usize>>) -> Range<usize> {
+    pub fn stack_around(&self, _: usize) -> Option<Range<usize>> {
         match *self {}
     }
 
-    pub fn visit_areas(&self, _: &mut dyn crate::sys::AreaVisitor) {
+    pub fn visit_areas(&self, _: &Reader, _: &mut dyn crate::sys::AreaVisitor) -> bool {
         match *self {}
     }
 }

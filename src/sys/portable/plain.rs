@@ -1,4 +1,4 @@
-//! What std alone can do, for targets that are not Unix.
+//! What std alone can do, for targets that are not Unix, and for Miri.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{CStr, c_char};
@@ -30,7 +30,7 @@ pub fn trusted_variable(name: &CStr) -> Option<List<u8>> {
     unsafe extern "C" {
         fn getenv(name: *const c_char) -> *mut c_char;
     }
-    if !cfg!(any(windows, target_os = "wasi")) {
+    if cfg!(miri) || !cfg!(any(windows, target_os = "wasi")) {
         return None;
     }
     // SAFETY: `getenv` returns null or a C string, which is copied at once.
@@ -57,7 +57,7 @@ pub fn stdout_is_terminal() -> bool {
 }
 
 pub fn thread_handle() -> usize {
-    std::ptr::from_ref(super::local()).addr()
+    std::ptr::from_ref(crate::sys::local()).addr()
 }
 
 pub fn spawn(prepare: fn(), work: Box<dyn FnOnce() + Send>) -> bool {
@@ -71,3 +71,7 @@ pub fn spawn(prepare: fn(), work: Box<dyn FnOnce() + Send>) -> bool {
 pub fn notify_at_thread_end() {}
 
 pub fn trap_if_debugged() {}
+
+pub fn std_is_shared() -> bool {
+    false
+}

@@ -8,6 +8,9 @@ use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
+#[cfg(target_os = "linux")]
+#[allow(unused_imports, reason = "the portable layer has no side stacks")]
+pub use signals::block_signals_for_side_stack;
 #[allow(unused_imports, reason = "only Linux installs further handlers")]
 pub use signals::{
     Handler, HandlerFn, accept_signal, defer_signals, knows_signal, reserve_signal,
@@ -129,7 +132,11 @@ static THREAD_END: OnceLock<libc::pthread_key_t> = OnceLock::new();
 /// Runs again in later rounds of destructors, so as to come after the program's own.
 unsafe extern "C" fn at_thread_end(rounds_left: *mut c_void) {
     match rounds_left.addr() {
-        1 => crate::thread::local().end(),
+        1 => {
+            crate::thread::local().end();
+            // SAFETY: the C library calls this from no code of ours.
+            unsafe { super::locals::release_local() };
+        }
         rounds_left => set_rounds_left(rounds_left - 1),
     }
 }
@@ -192,14 +199,39 @@ pub fn stdout_is_terminal() -> bool {
 /// overflows, if that handler is installed.
 #[cfg(target_os = "linux")]
 pub fn std_is_starting_thread() -> bool {
-    // SAFETY: both calls only fill the zeroed structures.
+    !has_signal_stack() && Handler::current(libc::SIGSEGV).sa_flags & libc::SA_ONSTACK != 0
+}
+
+/// Whether the current thread has an alternate stack for signal handlers.
+#[cfg(target_os = "linux")]
+pub fn has_signal_stack() -> bool {
+    // SAFETY: the call only fills the zeroed structure.
     unsafe {
-        let (mut stack, mut action): (libc::stack_t, libc::sigaction) =
-            (std::mem::zeroed(), std::mem::zeroed());
+        let mut stack: libc::stack_t = std::mem::zeroed();
         libc::sigaltstack(std::ptr::null(), &raw mut stack);
-        libc::sigaction(libc::SIGSEGV, std::ptr::null(), &raw mut action);
-        stack.ss_flags & libc::SS_DISABLE != 0 && action.sa_flags & libc::SA_ONSTACK != 0
+        stack.ss_flags & libc::SS_DISABLE == 0
     }
+}
+
+/// The current thread's `errno`.
+#[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "the portable layer has no use for it")]
+pub fn errno() -> &'static std::cell::Cell<i32> {
+    // SAFETY: it lasts as long as its thread, and a reference to a `Cell` cannot leave the thread.
+    unsafe { &*libc::__errno_location().cast() }
+}
+
+/// Whether std's code is in another module than ours.
+pub fn std_is_shared() -> bool {
+    let module_of = |code: *const ()| {
+        // SAFETY: the call only fills the zeroed structure.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(code.cast(), &raw mut info);
+            info.dli_fbase
+        }
+    };
+    module_of(std::process::abort as *const ()) != module_of(std_is_shared as *const ())
 }
 
 pub fn thread_handle() -> usize {

@@ -28,10 +28,56 @@ impl Drop for SignalMask {
     }
 }
 
-/// Blocks all signals but the one by which another thread's scan stops this one.
+/// A blocked signal that an instruction or a seccomp filter raises would end the process, and
+/// SIGURG is how another thread's scan may stop this one.
+const NEVER_BLOCKED: &[i32] = &[
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+    libc::SIGURG,
+];
+
+/// Blocks every signal that can wait.
 pub fn defer_signals() -> SignalMask {
     // SAFETY: `set` points at a set.
-    SignalMask::block(|set| unsafe { libc::sigfillset(set) | libc::sigdelset(set, libc::SIGURG) })
+    SignalMask::block(|set| unsafe {
+        libc::sigfillset(set);
+        NEVER_BLOCKED.iter().map(|&signal| libc::sigdelset(set, signal)).sum()
+    })
+}
+
+/// A garbage collector's handler reads from the stack pointer to the end of the thread's own stack,
+/// so it must not run on another. A report can take seconds, so the user can still end the process.
+#[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "the portable layer has no side stacks")]
+pub fn block_signals_for_side_stack() -> impl Sized {
+    /// The kernel's set of signals, which takes less of a stack that may be nearly full.
+    struct KernelMask(u64);
+
+    impl Drop for KernelMask {
+        fn drop(&mut self) {
+            // SAFETY: the kernel reads eight bytes.
+            unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &self.0, 0, 8) };
+        }
+    }
+
+    const BLOCKED: u64 = {
+        // The C libraries reserve the signals from 32 to 34.
+        let mut open = 0b111 << 31 | 1 << (libc::SIGINT - 1) | 1 << (libc::SIGTERM - 1);
+        let mut at = 0;
+        while at < NEVER_BLOCKED.len() {
+            open |= 1 << (NEVER_BLOCKED[at] - 1);
+            at += 1;
+        }
+        !open
+    };
+    let mut before = 0_u64;
+    // SAFETY: the kernel reads and writes eight bytes.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &BLOCKED, &mut before, 8) };
+    KernelMask(before)
 }
 
 /// Takes the signal that our write raised, which could end the program.
@@ -56,7 +102,7 @@ pub struct Handler {
 pub type HandlerFn = extern "C" fn(i32, *mut libc::siginfo_t, *mut c_void);
 
 impl Handler {
-    #[allow(dead_code, reason = "only a scan passes signals on")]
+    #[allow(dead_code, reason = "only Linux looks at handlers")]
     pub fn current(signal: i32) -> libc::sigaction {
         // SAFETY: the call only fills the zeroed action.
         unsafe {

@@ -16,7 +16,7 @@ use windows_sys::Win32::System::LibraryLoader::GetModuleHandleW;
 use windows_sys::Win32::System::Memory::{PAGE_READWRITE, VirtualProtect};
 use windows_sys::Win32::System::SystemServices::{IMAGE_DOS_HEADER, IMAGE_IMPORT_DESCRIPTOR};
 
-use crate::sys::context::exit_caller_context;
+use crate::sys::RootFrame;
 
 type Exit = unsafe extern "system" fn(i32) -> !;
 
@@ -25,8 +25,12 @@ const REPLACEMENTS: [Exit; 2] = [replacement::<0>, replacement::<1>];
 static ORIGINALS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 unsafe extern "system" fn replacement<const WHICH: usize>(status: i32) -> ! {
-    let context = exit_caller_context(REPLACEMENTS[WHICH] as usize);
-    let failing = crate::exit::is_wanted().then(|| crate::exit::report(context)).flatten();
+    let marker = 0_u8;
+    let roots = RootFrame::CallerOfExit {
+        exit: REPLACEMENTS[WHICH] as usize,
+        above: (&raw const marker).addr(),
+    };
+    let failing = crate::exit::is_wanted().then(|| crate::exit::report(Some(roots))).flatten();
     // SAFETY: the original was stored before this could be called, and has this signature.
     unsafe {
         std::mem::transmute::<usize, Exit>(ORIGINALS[WHICH].load(Relaxed))(

@@ -71,7 +71,7 @@ pub fn raise_the_heap() {
 pub struct Region(MEMORY_BASIC_INFORMATION);
 
 impl Region {
-    fn at(address: usize) -> Option<Self> {
+    pub fn at(address: usize) -> Option<Self> {
         let mut info = MEMORY_BASIC_INFORMATION::default();
         // SAFETY: `info` has this size.
         (unsafe { VirtualQuery(address as *const _, &raw mut info, size_of_val(&info)) } != 0)
@@ -104,6 +104,10 @@ impl Region {
         let once_writable = if self.0.Type == MEM_PRIVATE { PAGE_READONLY } else { 0 };
         self.is_readable() && self.0.Protect & (writable | once_writable) != 0
     }
+}
+
+pub fn is_readable(address: usize) -> bool {
+    Region::at(address).is_some_and(|region| region.is_readable())
 }
 
 pub struct Reader {
@@ -164,39 +168,38 @@ pub struct MemoryMap {
 }
 
 impl MemoryMap {
-    pub fn read() -> Result<Self, Obstacle> {
+    pub fn read(_: &Reader) -> Result<Self, Obstacle> {
         let free = free_blocks()?;
         let areas =
             || Region::all_from(0).filter(Region::may_hold_pointers).map(|region| region.range());
         // Growing the list would unmap memory that it has listed.
         let mut list = List::with_capacity(areas().count() + 64)?;
-        areas().for_each(|area| list.push_reserved(area));
+        areas().try_for_each(|area| list.push_reserved(area))?;
         if list.is_empty() { Err(Obstacle::NoProcessInfo) } else { Ok(Self { areas: list, free }) }
     }
 
-    /// What lies below `stack_pointer` in a thread's `stack`, whose bounds may be unknown.
-    pub fn dead_part_of_stack(
-        &self,
-        stack_pointer: usize,
-        stack: Option<Range<usize>>,
-    ) -> Range<usize> {
-        let is_guard = |region: Region| region.0.Protect & PAGE_GUARD != 0;
-        let guarded_start = || {
-            let allocation = Region::at(stack_pointer)?.allocation();
-            Region::all_from(allocation)
-                .take_while(|region| region.range().end <= stack_pointer)
-                .any(is_guard)
-                .then_some(allocation)
-        };
-        let start = stack.map_or_else(guarded_start, |stack| {
-            stack.contains(&stack_pointer).then_some(stack.start)
-        });
-        start.unwrap_or(stack_pointer)..stack_pointer
+    /// The whole of the stack that `stack_pointer` is in, if it has a thread's guard page.
+    pub fn stack_around(&self, stack_pointer: usize) -> Option<Range<usize>> {
+        let region = Region::at(stack_pointer)?;
+        Region::all_from(region.allocation())
+            .take_while(|below| below.range().end <= stack_pointer)
+            .any(|below| below.0.Protect & PAGE_GUARD != 0)
+            .then(|| region.allocation()..region.range().end)
     }
 
-    pub fn visit_areas(&self, visitor: &mut dyn AreaVisitor) {
+    /// Returns false if the program has protected some of its own memory, which may hold pointers.
+    pub fn visit_areas(&self, _: &Reader, visitor: &mut dyn AreaVisitor) -> bool {
         for area in self.areas.iter() {
             visit_gaps(area.clone(), &self.free, |used| visitor.area(used));
         }
+        // Wine starts each stack with such a page, just below the guard page.
+        let ends_a_stack = |region: &Region| {
+            Region::at(region.range().end).is_some_and(|next| next.0.Protect & PAGE_GUARD != 0)
+        };
+        !Region::all_from(0).any(|region| {
+            let MEMORY_BASIC_INFORMATION { State, Type, Protect, .. } = region.0;
+            (State, Type, Protect) == (MEM_COMMIT, MEM_PRIVATE, PAGE_NOACCESS)
+                && !ends_a_stack(&region)
+        })
     }
 }

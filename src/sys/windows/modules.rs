@@ -30,6 +30,22 @@ pub fn pin_own() -> Option<HMODULE> {
     module_at((pin_own as *const ()).addr(), GET_MODULE_HANDLE_EX_FLAG_PIN)
 }
 
+/// Whether std's code is in another module than ours.
+pub fn std_is_shared() -> bool {
+    let module_of =
+        |code: *const ()| module_at(code.addr(), GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT);
+    let mut code = (std::process::abort as *const ()).cast::<u8>();
+    // SAFETY: an imported function's address may be that of a stub, `jmp [rip + distance]`, which
+    // is six bytes long and reads an address that the loader has filled in.
+    unsafe {
+        if code.cast::<[u8; 2]>().read() == [0xFF, 0x25] {
+            let distance = code.add(2).cast::<i32>().read_unaligned();
+            code = code.wrapping_offset(6 + distance as isize).cast::<*const u8>().read_unaligned();
+        }
+    }
+    module_of(code.cast()) != module_of(std_is_shared as *const ())
+}
+
 /// Our own module's statics.
 pub fn visit_nearby_roots(visit: &mut dyn FnMut(Range<usize>)) {
     // The data follows the code. Asking the loader would take its lock.

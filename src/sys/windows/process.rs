@@ -20,7 +20,7 @@ pub fn to_utf8(wide: &[u16]) -> Option<List<u8>> {
     let mut bytes = List::with_capacity(3 * wide.len()).ok()?;
     for character in char::decode_utf16(wide.iter().copied()) {
         let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
-        character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| bytes.push_reserved(byte));
+        character.encode_utf8(&mut [0; 4]).bytes().try_for_each(|byte| bytes.push(byte)).ok()?;
     }
     Some(bytes)
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use windows_sys::Win32::Foundation::{CloseHandle, LocalFree};
 use windows_sys::Win32::System::Threading::{
-    CreateThread, GetCurrentThread, GetCurrentThreadId, GetCurrentThreadStackLimits,
-    GetThreadDescription, STACK_SIZE_PARAM_IS_A_RESERVATION, SetThreadStackGuarantee,
+    CreateThread, GetCurrentThread, GetCurrentThreadId, GetThreadDescription,
+    STACK_SIZE_PARAM_IS_A_RESERVATION, SetThreadStackGuarantee,
 };
 
 use super::process::to_utf8;
@@ -34,11 +34,10 @@ pub fn is_main_thread() -> bool {
     MAIN.load(Relaxed) == thread_id()
 }
 
-pub fn stack_bounds() -> Option<Range<usize>> {
-    let mut stack = 0..0;
-    // SAFETY: both are valid for writing.
-    unsafe { GetCurrentThreadStackLimits(&raw mut stack.start, &raw mut stack.end) };
-    Some(stack)
+/// The thread's environment block may describe a side stack just now, so this asks about `here`.
+pub fn stack_bounds(here: usize) -> Option<Range<usize>> {
+    let region = super::memory::Region::at(here)?;
+    Some(region.allocation()..region.range().end)
 }
 
 /// Windows unmaps it at once, but Wine only when the next thread ends.
@@ -84,12 +83,9 @@ static ON_THREAD_EVENT: extern "system" fn(*mut c_void, u32, *mut c_void) = {
     extern "system" fn on_event(_: *mut c_void, reason: u32, _: *mut c_void) {
         const DLL_THREAD_DETACH: u32 = 3;
         if reason == DLL_THREAD_DETACH && crate::options::are_set() {
-            super::local().end();
-            #[cfg(not(target_env = "msvc"))]
+            crate::sys::local().end();
             // SAFETY: the loader calls this from no code of ours.
-            unsafe {
-                super::local::release();
-            }
+            unsafe { crate::sys::locals::release_local() };
         }
     }
     on_event

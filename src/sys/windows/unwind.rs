@@ -6,31 +6,26 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     CONTEXT, RtlCaptureContext, RtlLookupFunctionEntry, RtlVirtualUnwind, UNW_FLAG_NHANDLER,
 };
 
-use crate::sys::Context;
+use crate::sys::{Context, Frame};
 
 /// Windows needs this alignment, which the binding lacks.
 #[repr(C, align(16))]
 #[derive(Default)]
-pub struct Registers(pub CONTEXT);
+struct Registers(CONTEXT);
 
-impl Registers {
-    fn vectors(&self, from: usize) -> impl Iterator<Item = u64> {
-        // SAFETY: both members of the union are plain numbers.
-        let vectors = unsafe { &self.0.Anonymous.FltSave.XmmRegisters[from..] };
-        vectors.iter().flat_map(|vector| [vector.Low, vector.High as u64])
-    }
+/// The low halves of the vector registers from number `first` on.
+pub fn vectors(registers: &CONTEXT, first: usize) -> impl Iterator<Item = u64> {
+    // SAFETY: both members of the union are plain numbers.
+    let vectors = unsafe { &registers.Anonymous.FltSave.XmmRegisters[first..] };
+    vectors.iter().flat_map(|vector| [vector.Low, vector.High as u64])
+}
 
-    fn context(&self, others: impl Iterator<Item = u64>) -> Context {
-        let CONTEXT { Rsp, Rbx, Rbp, Rsi, Rdi, R12, R13, R14, R15, .. } = self.0;
-        let callee_saved = [Rbx, Rbp, Rsi, Rdi, R12, R13, R14, R15].into_iter();
-        Context::new(Rsp as usize, callee_saved.chain(others).map(|value| value as usize))
-    }
-
-    /// For a thread that was stopped at any instruction.
-    pub fn whole_context(&self) -> Context {
-        let CONTEXT { Rax, Rcx, Rdx, R8, R9, R10, R11, .. } = self.0;
-        self.context([Rax, Rcx, Rdx, R8, R9, R10, R11].into_iter().chain(self.vectors(0)))
-    }
+/// The general registers that a call preserves, and `others`.
+pub fn context(registers: &CONTEXT, others: impl IntoIterator<Item = u64>) -> Context {
+    let CONTEXT { Rsp, Rbx, Rbp, Rsi, Rdi, R12, R13, R14, R15, .. } = *registers;
+    let values = [Rbx, Rbp, Rsi, Rdi, R12, R13, R14, R15].into_iter().chain(others);
+    let frame = Frame { stack_pointer: Rsp as usize, ..Frame::default() };
+    Context::new(frame, 0, values.map(|value| value as usize))
 }
 
 /// Passes on each frame's context, and the start of its function, while `visit` returns true.
@@ -47,7 +42,7 @@ pub fn visit_frames(visit: &mut dyn FnMut(Context, usize) -> bool) {
                 return;
             };
             if !visit(
-                registers.context(registers.vectors(6)),
+                context(&registers.0, vectors(&registers.0, 6)),
                 image as usize + function.BeginAddress as usize,
             ) {
                 return;

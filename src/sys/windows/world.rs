@@ -1,11 +1,15 @@
 //! Stops every other thread, and learns its registers.
 
+use std::marker::PhantomData;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 
 use windows_sys::Win32::Foundation::{
     ERROR_INVALID_PARAMETER, GetLastError, INVALID_HANDLE_VALUE, WAIT_OBJECT_0,
 };
-use windows_sys::Win32::System::Diagnostics::Debug::{CONTEXT_FULL_AMD64, GetThreadContext};
+use windows_sys::Win32::System::Diagnostics::Debug::{
+    CONTEXT, CONTEXT_FULL_AMD64, CONTEXT_XSTATE_AMD64, GetEnabledXStateFeatures, GetThreadContext,
+    GetXStateFeaturesMask, InitializeContext, LocateXStateFeature, SetXStateFeaturesMask,
+};
 use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, TH32CS_SNAPTHREAD, THREADENTRY32, Thread32First, Thread32Next,
 };
@@ -15,11 +19,10 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 
-use super::unwind::Registers;
-use super::{ThreadId, thread_id};
+use super::{Reader, ThreadId, thread_id, unwind};
 use crate::memory::List;
 use crate::scan::{Obstacle, PATIENCE};
-use crate::sys::Context;
+use crate::sys::{self, Context, KnownStacks, ThreadView};
 
 /// Resumes its thread when it is dropped.
 struct Suspension(OwnedHandle);
@@ -32,13 +35,13 @@ impl Drop for Suspension {
 }
 
 /// Listing threads and free blocks needs the heap's lock, so no thread may be stopped holding it.
-struct HeldHeap;
+pub struct HeldHeap(());
 
-impl HeldHeap {
-    fn new() -> Self {
+impl Default for HeldHeap {
+    fn default() -> Self {
         // SAFETY: the lock is re-entrant, and released on drop.
         unsafe { HeapLock(GetProcessHeap()) };
-        Self
+        Self(())
     }
 }
 
@@ -49,40 +52,45 @@ impl Drop for HeldHeap {
     }
 }
 
-pub struct World {
-    /// `None` for a thread that has ended.
-    threads: List<(ThreadId, Option<(Suspension, Context)>)>,
-    _heap: HeldHeap,
+struct Stopped {
+    _suspension: Suspension,
+    context: Context,
+    vectors: List<usize>,
 }
 
-impl World {
-    /// `caller` is waiting for the scan already. The table must be frozen.
-    pub fn stop(caller: ThreadId) -> Result<Self, Obstacle> {
-        let mut world = Self { threads: List::new(), _heap: HeldHeap::new() };
-        world.stop_all(caller).map(|()| world)
-    }
+pub struct World<'a> {
+    /// `None` for a thread that has ended.
+    threads: List<(ThreadId, Option<Stopped>)>,
+    borrows: PhantomData<&'a ()>,
+}
 
-    /// Goes on until no new thread has appeared.
-    fn stop_all(&mut self, caller: ThreadId) -> Result<(), Obstacle> {
+impl World<'_> {
+    /// Stops every other thread, and runs `work`. The table must be frozen, which holds the heap too.
+    pub fn with(
+        _: &Reader,
+        _: &dyn Fn(ThreadId) -> KnownStacks,
+        work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Obstacle>,
+    ) -> Result<(), Obstacle> {
+        let mut world = World { threads: List::new(), borrows: PhantomData };
+        // It goes on until no new thread has appeared.
         loop {
-            let known = self.threads.len();
-            for &id in thread_ids()?.iter().filter(|&&id| id != caller && id != thread_id()) {
-                if self.threads.iter().all(|thread| thread.0 != id) {
-                    self.threads.push((id, suspend(id)?))?;
+            let known = world.threads.len();
+            for &id in thread_ids()?.iter().filter(|&&id| id != thread_id()) {
+                if world.threads.iter().all(|thread| thread.0 != id) {
+                    world.threads.push((id, suspend(id)?))?;
                 }
             }
-            if self.threads.len() == known {
-                return Ok(());
+            if world.threads.len() == known {
+                return work(&mut world);
             }
         }
     }
 
-    pub fn contexts(&self) -> impl Iterator<Item = (ThreadId, &Context)> {
-        self.threads.iter().filter_map(|(id, stopped)| Some((*id, &stopped.as_ref()?.1)))
-    }
-
-    pub fn hides_registers(&self, _: ThreadId) -> bool {
-        false
+    pub fn threads(&self) -> impl Iterator<Item = (ThreadId, ThreadView<'_>)> {
+        self.threads.iter().filter_map(|(id, stopped)| {
+            let Stopped { context, vectors, .. } = stopped.as_ref()?;
+            Some((*id, ThreadView::Stopped { context, vectors }))
+        })
     }
 
     pub fn is_final(&mut self) -> Result<bool, Obstacle> {
@@ -111,10 +119,8 @@ fn thread_ids() -> Result<List<ThreadId>, Obstacle> {
     Ok(ids)
 }
 
-fn suspend(id: ThreadId) -> Result<Option<(Suspension, Context)>, Obstacle> {
-    let mut registers = Registers::default();
-    registers.0.ContextFlags = CONTEXT_FULL_AMD64;
-    // SAFETY: the new handle has no other owner, and the registers are aligned.
+fn suspend(id: ThreadId) -> Result<Option<Stopped>, Obstacle> {
+    // SAFETY: the new handle has no other owner.
     unsafe {
         let raw =
             OpenThread(THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_SYNCHRONIZE, 0, id);
@@ -135,10 +141,48 @@ fn suspend(id: ThreadId) -> Result<Option<(Suspension, Context)>, Obstacle> {
             return has_ended();
         }
         let suspension = Suspension(handle);
-        // Suspension is only requested; this waits for it.
-        if GetThreadContext(raw, &raw mut registers.0) == 0 {
-            return has_ended();
+        match read_registers(&suspension)? {
+            Some((context, vectors)) => {
+                Ok(Some(Stopped { _suspension: suspension, context, vectors }))
+            }
+            None => has_ended(),
         }
-        Ok(Some((suspension, registers.whole_context())))
+    }
+}
+
+/// Suspension is only requested, and this waits for it. `None` if the thread cannot be read.
+fn read_registers(thread: &Suspension) -> Result<Option<(Context, List<usize>)>, Obstacle> {
+    /// The upper halves of YMM, the upper halves of ZMM, ZMM 16 to 31, and APX's general registers.
+    const FEATURES: [u32; 4] = [2, 6, 7, 19];
+    let wanted = FEATURES.iter().map(|feature| 1 << feature).sum::<u64>();
+    let (mut registers, mut length, mut valid) = (std::ptr::null_mut(), 0, 0);
+    // SAFETY: the first call gives the length of the buffer, in which the second lays out a context.
+    // Windows says where in it each feature is, and how long.
+    unsafe {
+        let features = GetEnabledXStateFeatures() & wanted;
+        let flags = CONTEXT_FULL_AMD64 | if features == 0 { 0 } else { CONTEXT_XSTATE_AMD64 };
+        InitializeContext(std::ptr::null_mut(), flags, &raw mut registers, &raw mut length);
+        let mut buffer = List::filled(0_u8, length as usize)?;
+        if InitializeContext(buffer.as_mut_ptr().cast(), flags, &raw mut registers, &raw mut length)
+            == 0
+            || (features != 0 && SetXStateFeaturesMask(registers, features) == 0)
+        {
+            return Err(Obstacle::ThreadWouldNotStop);
+        } else if GetThreadContext(thread.0.as_raw_handle(), registers) == 0 {
+            return Ok(None);
+        }
+        let mut vectors = List::new();
+        unwind::vectors(&*registers, 0).try_for_each(|word| vectors.push(word as usize))?;
+        // A feature that is not valid holds only zeros.
+        GetXStateFeaturesMask(registers, &raw mut valid);
+        for feature in FEATURES.into_iter().filter(|feature| (valid & features) >> feature & 1 != 0)
+        {
+            let start =
+                LocateXStateFeature(registers, feature, &raw mut length).expose_provenance();
+            let mut words = (start..start + length as usize).step_by(8).filter(|_| start != 0);
+            words.try_for_each(|address| vectors.push(sys::load_word(address)))?;
+        }
+        let CONTEXT { Rax, Rcx, Rdx, R8, R9, R10, R11, .. } = *registers;
+        Ok(Some((unwind::context(&*registers, [Rax, Rcx, Rdx, R8, R9, R10, R11]), vectors)))
     }
 }

@@ -6,13 +6,15 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Life, Local, Mode};
-use crate::stack::wipe_dead_stack;
-use crate::sys;
 use crate::thread::spans::SPANS;
 use crate::thread::{Origin, Stamp, ThreadEntry, ThreadLabel, local, registry};
+use crate::{stack, sys};
 
 /// std's start of a thread takes fewer allocations than this.
 const MAX_STARTING: u8 = 8;
+
+/// How much of an ended thread's stack is cleared. glibc discards all but the top 16 KiB itself.
+const LEFTOVER_BYTES: usize = 24 << 10;
 
 static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
 static MAIN: OnceLock<ThreadLabel> = OnceLock::new();
@@ -21,9 +23,7 @@ impl Local {
     /// Takes note of a thread that is new to us. The mode is `Busy`.
     pub fn register(&self) {
         if self.life.get() == Life::Unseen {
-            self.introduce();
-            // The C library has freed chunks for us, and the thread's lasting frames come next.
-            wipe_dead_stack();
+            stack::on_side_stack(|| self.introduce());
         }
     }
 
@@ -61,12 +61,21 @@ impl Local {
 
     fn enlist(&self) {
         self.serial.set(self.label.get().serial);
-        let stack = sys::stack_bounds().unwrap_or(0..0);
+        let switch = self.room.switch();
+        let here = switch.map_or_else(sys::stack_pointer, |switch| switch.stack_pointer);
+        let stack = sys::stack_bounds(here).unwrap_or(0..0);
         self.stack.set((stack.start, stack.end));
+        self.room.set_own_stack(stack.clone());
+        let position = switch.and_then(|switch| switch.position);
         registry::add(ThreadEntry {
             serial: self.serial(),
             id: sys::thread_id(),
+            outermost_frame: position.and_then(|at| stack::outermost_of(at, stack.clone())),
             stack,
+            // The main thread's comes later than this, but its own stack is large.
+            has_signal_stack: self.serial() == 0
+                || sys::has_signal_stack()
+                || sys::std_is_starting_thread(),
             tombstone: None,
         });
         sys::notify_at_thread_end();
@@ -86,6 +95,9 @@ impl Local {
 
     pub(super) fn finish_starting(&self) {
         self.decoys.take();
+        if !sys::has_signal_stack() {
+            registry::note_no_signal_stack();
+        }
         let mut label = self.label.get();
         label.take_current_name(self.spawner.get() == Some(0));
         self.label.set(label);
@@ -99,8 +111,15 @@ impl Local {
     #[inline(always)]
     pub fn end(&self) {
         self.retire();
-        // The next thread on this stack would inherit its stale pointers.
-        wipe_dead_stack();
+        if sys::HAS_SCAN && self.stack_left() > 2 * LEFTOVER_BYTES {
+            clear_leftovers();
+        }
+    }
+
+    /// 0 on any stack but the thread's own.
+    fn stack_left(&self) -> usize {
+        let (stack, here) = (self.stack(), sys::stack_pointer());
+        if stack.contains(&here) { here - stack.start } else { 0 }
     }
 
     #[inline(never)]
@@ -116,6 +135,13 @@ impl Local {
             registry::end(sys::dead_stack(self.stack(), self.started_by_std.get()), tombstone);
         });
     }
+}
+
+/// The next thread to be given this stack would find stale pointers in its frames' unused slots.
+/// Only here is it certain that no frame below is live: the thread has returned from them all.
+#[inline(never)]
+fn clear_leftovers() {
+    std::hint::black_box(&mut [0_u8; LEFTOVER_BYTES]);
 }
 
 /// Makes `word` a [`ThreadEntry::tombstone`], and returns its address.
@@ -137,7 +163,7 @@ fn bury() -> usize {
         address
     }
 
-    if crate::stack::room() > 3 * DEPTH { dig() } else { 0 }
+    if local().stack_left() > 3 * DEPTH { dig() } else { 0 }
 }
 
 /// Starts a thread of our own, unknown to std. Returns whether it could be started.

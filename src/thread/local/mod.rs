@@ -10,7 +10,7 @@ pub use life::spawn_helper;
 
 use super::decoys::Decoys;
 use super::{Stamp, ThreadLabel, local};
-use crate::stack::Sampler;
+use crate::stack::{Room, Sampler};
 use crate::table::{Balance, Flags};
 
 /// Each costs several system calls, on the platforms that isolate a check's blocks.
@@ -49,10 +49,13 @@ pub struct Local {
     pub is_in_inner: Cell<bool>,
     /// Set when an internal allocation arrives, to prove that the tracker is the global allocator.
     pub saw_internal: Cell<bool>,
+    /// Whether it is starting the tracker, which cannot record anything yet.
+    pub is_starting_tracker: Cell<bool>,
     pub frees: Cell<u64>,
     /// Allocations since the last one that got a guard page.
     pub unpaged_run: Cell<u64>,
     pub blocks_to_isolate: Cell<u16>,
+    pub room: Room,
     pub sampler: Sampler,
     pub balance: Balance,
     life: Cell<Life>,
@@ -83,9 +86,11 @@ impl Local {
             is_in_flight: Cell::new(false),
             is_in_inner: Cell::new(false),
             saw_internal: Cell::new(false),
+            is_starting_tracker: Cell::new(false),
             frees: Cell::new(0),
             unpaged_run: Cell::new(0),
             blocks_to_isolate: Cell::new(ISOLATED_BLOCKS),
+            room: Room::new(),
             sampler: Sampler::new(),
             balance: Balance::new(),
             life: Cell::new(Life::Unseen),

@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{ISOLATED_BLOCKS, Life, Local, internally};
+use super::{ISOLATED_BLOCKS, Life, Local};
 use crate::memory::OutOfMemory;
+use crate::stack;
 use crate::table::Flags;
 use crate::thread::spans::{self, EPOCH, SPANS};
-use crate::thread::{CheckId, Origin, Stamp};
+use crate::thread::{CheckId, Origin, Stamp, sweep};
 
 /// One shared counter would be a contended cache line, so threads take numbers in batches. Batches
 /// grow, so that a thread opens few spans however long it runs.
@@ -21,7 +22,7 @@ impl Local {
     #[inline(always)]
     pub fn stamp(&self) -> Option<(Stamp, u64)> {
         if self.next.get().offset == self.limit.get() || self.epoch.get() != EPOCH.load(Relaxed) {
-            self.renew().ok()?;
+            stack::on_side_stack(|| self.renew()).ok()?;
         }
         let stamp = self.next.get();
         self.next.set(Stamp { offset: stamp.offset + 1, ..stamp });
@@ -103,7 +104,7 @@ impl Local {
         let wants_sweep = spans.wants_sweep();
         drop(spans);
         if wants_sweep && life != Life::Ended {
-            internally(spans::sweep);
+            stack::on_side_stack(sweep::step);
         }
         Ok(check)
     }

@@ -8,5 +8,7 @@ mod musl;
 /// Returns the status that should replace 0.
 #[inline(always)]
 fn report() -> Option<i32> {
-    crate::exit::report(crate::sys::context::exit_caller_context((libc::exit as *const ()).addr()))
+    let marker = 0_u8;
+    let (exit, above) = ((libc::exit as *const ()).addr(), (&raw const marker).addr());
+    crate::exit::report(Some(crate::sys::RootFrame::CallerOfExit { exit, above }))
 }

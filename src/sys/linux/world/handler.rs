@@ -1,4 +1,6 @@
-//! The signal handler that holds a thread still, and the mailboxes through which it answers.
+//! Stops threads with a signal, whose handler answers through a mailbox and then waits.
+//!
+//! The handler may have little stack, so the scanning thread does all the work on its frame.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
@@ -7,14 +9,16 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use super::reserved::{Loan, RESERVED};
+use super::{Stopped, waits};
 use crate::memory::{List, OutOfMemory};
-use crate::sys::linux::interrupted::Interrupted;
 use crate::sys::linux::procfs::Syscall;
-use crate::sys::unix::{Handler, HandlerFn};
-use crate::sys::{Context, ThreadId, thread_id};
+use crate::sys::linux::registers::Interrupted;
+use crate::sys::unix::{Handler, HandlerFn, errno};
+use crate::sys::{self, ThreadId, thread_id};
 
-const SIGNAL: i32 = libc::SIGURG;
-/// Sent in `si_errno`, to tell our signals from the program's.
+/// Debuggers pass it on silently, and by default it is ignored.
+pub const SIGNAL: i32 = libc::SIGURG;
+/// Sent in `si_errno` with [`RESERVED`], to tell ours from glibc's.
 const OURS: i32 = 0x1EA4;
 
 // A mailbox's state. It is `FREE`, or a thread's id plus one of the others.
@@ -35,10 +39,10 @@ static RESERVED_OWNER: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Mailbox {
     state: AtomicU32,
-    /// The scan may write these in `FREE`, and read them in `ANSWERED`; the handler has them in
-    /// `ANSWERING`.
-    call: UnsafeCell<Option<Syscall>>,
-    context: UnsafeCell<Option<Context>>,
+    /// The handler's frame. The scan may use it in `ANSWERED`, until the session ends.
+    frame: AtomicPtr<libc::ucontext_t>,
+    /// The call to make again. The scan writes it, and the handler reads it once the session ends.
+    replay: UnsafeCell<Option<Syscall>>,
     older: *mut Mailbox,
 }
 
@@ -54,11 +58,6 @@ impl Mailbox {
             && self.state.compare_exchange(from, to, AcqRel, Acquire).is_ok()
     }
 
-    pub fn answer(&self) -> Option<Context> {
-        // SAFETY: once it has answered, the handler leaves the context alone.
-        (self.state.load(Acquire) >= ANSWERED).then(|| unsafe { (*self.context.get()).clone() })?
-    }
-
     /// Fails if the thread has begun to answer.
     pub fn withdraw(&self) -> bool {
         self.change(self.state.load(Relaxed) & !ANSWERED | ASKED, FREE)
@@ -66,16 +65,9 @@ impl Mailbox {
 }
 
 fn futex(operation: i32, value: u32) {
+    let operation = operation | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the word is a static, and there is no timeout.
-    unsafe {
-        libc::syscall(
-            libc::SYS_futex,
-            SESSION.as_ptr(),
-            operation | libc::FUTEX_PRIVATE_FLAG,
-            value,
-            0_usize,
-        )
-    };
+    unsafe { libc::syscall(libc::SYS_futex, SESSION.as_ptr(), operation, value, 0_usize) };
 }
 
 /// Threads stay stopped until this is dropped. A freeze ensures that there is one at a time.
@@ -91,9 +83,7 @@ impl Session {
         PREVIOUS_TAKES_INFO.store(previous.sa_flags & libc::SA_SIGINFO != 0, Relaxed);
         let function = previous.sa_sigaction;
         PREVIOUS.store(if function == libc::SIG_IGN { 0 } else { function }, Release);
-        // A runtime with small stacks, such as Go's, needs its handlers on the alternate one.
-        let handler = Handler::install(SIGNAL, on_signal, previous.sa_flags & libc::SA_ONSTACK);
-        Self { _handler: handler, loan: None }
+        Self { _handler: Handler::install(SIGNAL, on_signal, libc::SA_ONSTACK), loan: None }
     }
 
     /// Returns whether [`RESERVED`] can be sent from now on.
@@ -105,29 +95,13 @@ impl Session {
         self.loan.is_some()
     }
 
-    /// The signals that a thread can be asked with, best first.
-    pub fn signals(&self) -> &'static [i32] {
-        if self.loan.is_some() { &[SIGNAL, RESERVED] } else { &[SIGNAL] }
-    }
-
-    /// `call` is what the thread was last seen asleep in.
-    pub fn ask(
-        &mut self,
-        id: ThreadId,
-        signal: i32,
-        call: Option<Syscall>,
-    ) -> Result<&'static Mailbox, OutOfMemory> {
+    pub fn ask(&mut self, id: ThreadId, signal: i32) -> Result<&'static Mailbox, OutOfMemory> {
         let mailbox = match mailboxes().find(|mailbox| mailbox.state.load(Acquire) == FREE) {
             Some(mailbox) => mailbox,
             None => {
-                let mut fresh = List::with_capacity(1)?;
-                let older = MAILBOXES.load(Relaxed);
-                fresh.push_reserved(Mailbox {
-                    state: FREE.into(),
-                    call: None.into(),
-                    context: None.into(),
-                    older,
-                });
+                let (mut fresh, older) = (List::new(), MAILBOXES.load(Relaxed));
+                let (state, frame) = (FREE.into(), AtomicPtr::default());
+                fresh.push(Mailbox { state, frame, replay: None.into(), older })?;
                 let fresh = &fresh.leak()[0];
                 MAILBOXES.store(std::ptr::from_ref(fresh).cast_mut(), Release);
                 fresh
@@ -135,13 +109,43 @@ impl Session {
         };
         // SAFETY: the mailbox is free. Zero is a valid `siginfo_t`, which outlives the call.
         unsafe {
-            *mailbox.call.get() = call;
+            *mailbox.replay.get() = None;
             mailbox.state.store(id as u32 | ASKED, Release);
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            (info.si_signo, info.si_code, info.si_errno) = (signal, libc::SI_QUEUE, OURS);
-            libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), id, signal, &raw const info);
+            if signal == SIGNAL {
+                // It is the call that `abort` makes, so containers allow it.
+                libc::syscall(libc::SYS_tgkill, libc::getpid(), id, signal);
+            } else {
+                let mut info: libc::siginfo_t = std::mem::zeroed();
+                (info.si_signo, info.si_code, info.si_errno) = (signal, libc::SI_QUEUE, OURS);
+                libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), id, signal, &info);
+            }
         }
         Ok(mailbox)
+    }
+
+    /// `None` until the thread has answered. `seen` gives the call that it was asleep in, if nothing
+    /// says that it has left that.
+    pub fn poll(
+        &mut self,
+        mailbox: &Mailbox,
+        seen: impl FnOnce() -> Option<Syscall>,
+    ) -> Result<Option<Stopped>, OutOfMemory> {
+        if mailbox.state.load(Acquire) < ANSWERED {
+            return Ok(None);
+        }
+        // SAFETY: the handler leaves its frame and the mailbox alone until this session ends.
+        let (frame, replay) =
+            unsafe { (Interrupted(&mut *mailbox.frame.load(Relaxed)), &mut *mailbox.replay.get()) };
+        let registers = frame.registers();
+        *replay = registers.interrupted_call(seen().as_ref()).filter(waits::can_be_replayed);
+        let (mut stopped, mut outcome) = (Stopped::new(registers.context()), Ok(()));
+        stopped.is_replayed = replay.is_some();
+        frame.visit_vectors(|bytes| {
+            // SAFETY: these bytes are in that frame.
+            let words = bytes.step_by(8).map(|address| unsafe { sys::load_word(address) });
+            outcome = outcome.and(stopped.add_vectors(words));
+        });
+        outcome.map(|()| Some(stopped))
     }
 }
 
@@ -155,57 +159,57 @@ impl Drop for Session {
     }
 }
 
-extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, frame: *mut c_void) {
+    let (error, id) = (errno().get(), thread_id() as u32);
+    // The program's signal can absorb ours, so any of them may have to answer.
+    let mailbox = mailboxes().find(|mailbox| mailbox.change(id | ASKED, id | ANSWERING));
     // SAFETY: the kernel passes valid pointers, and `PREVIOUS` is a handler of the kind noted.
     unsafe {
-        let errno = *libc::__errno_location();
-        let is_ours = (*info).si_code == libc::SI_QUEUE && (*info).si_errno == OURS;
-        // The program's signal can absorb ours, so any of them may have to answer.
-        hold_still(Interrupted(&mut *context.cast()), is_ours);
-        *libc::__errno_location() = errno;
+        let is_ours = match signal {
+            RESERVED => (*info).si_code == libc::SI_QUEUE && (*info).si_errno == OURS,
+            _ => (*info).si_code == libc::SI_TKILL && mailbox.is_some(),
+        };
+        let call = mailbox.and_then(|mailbox| hold_still(mailbox, id, frame.cast()));
+        let mut thread = Interrupted(&mut *frame.cast());
+        // A wait that one of the program's own signals would have ended has to end.
+        if let Some(call) = call.filter(|_| is_ours && !has_deliverable_signal(&thread)) {
+            thread.replay(&call);
+        }
+        errno().set(error);
         match if signal == RESERVED { &RESERVED_OWNER } else { &PREVIOUS }.load(Acquire) {
             previous if is_ours || previous == 0 => {}
             previous if signal == RESERVED || PREVIOUS_TAKES_INFO.load(Relaxed) => {
-                std::mem::transmute::<usize, HandlerFn>(previous)(signal, info, context);
+                std::mem::transmute::<usize, HandlerFn>(previous)(signal, info, frame);
             }
             previous => std::mem::transmute::<usize, extern "C" fn(i32)>(previous)(signal),
         }
     }
 }
 
-fn hold_still(mut thread: Interrupted<'_>, is_ours: bool) {
-    let id = thread_id() as u32;
-    let Some(mailbox) = mailboxes().find(|mailbox| mailbox.change(id | ASKED, id | ANSWERING))
-    else {
-        return;
-    };
+/// Waits for the end of the scan, and returns the call that has to be made again.
+fn hold_still(mailbox: &Mailbox, id: u32, frame: *mut libc::ucontext_t) -> Option<Syscall> {
     let session = SESSION.load(Acquire);
-    // SAFETY: in `ANSWERING` the mailbox is this handler's.
-    let call = unsafe {
-        *mailbox.context.get() = Some(thread.context());
-        *mailbox.call.get()
-    };
+    mailbox.frame.store(frame, Relaxed);
     mailbox.state.store(id | ANSWERED, Release);
     while session % 2 == 1 && SESSION.load(Acquire) == session {
         futex(libc::FUTEX_WAIT, session);
     }
+    // SAFETY: the session has ended, and the mailbox is not yet free for another.
+    let call = unsafe { *mailbox.replay.get() };
     mailbox.state.store(FREE, Release);
-    // `close` has done its work even when it fails.
-    let call = call.filter(|call| call.number != libc::SYS_close as usize);
-    // A wait that one of the program's own signals would have ended has to end.
-    if let Some(call) = call.filter(|_| is_ours && !has_deliverable_signal(&thread.0.uc_sigmask)) {
-        thread.restart(&call);
-    }
+    call
 }
 
-fn has_deliverable_signal(blocked: &libc::sigset_t) -> bool {
+/// Whether a signal is waiting that would run one of the program's handlers on this thread.
+fn has_deliverable_signal(thread: &Interrupted<'_>) -> bool {
     // SAFETY: both sets are valid.
     unsafe {
         let mut pending = std::mem::zeroed();
         libc::sigpending(&raw mut pending);
         let is_deliverable = |signal| {
             libc::sigismember(&raw const pending, signal) == 1
-                && libc::sigismember(blocked, signal) == 0
+                && libc::sigismember(&raw const thread.0.uc_sigmask, signal) == 0
+                && Handler::current(signal).sa_sigaction > libc::SIG_IGN
         };
         (1..=64).filter(|&signal| signal != SIGNAL).any(is_deliverable)
     }

@@ -1,218 +1,397 @@
 //! Stops every other thread, and learns its registers.
 //!
-//! A thread is asked with SIGURG, which debuggers pass on silently and which is ignored by default.
-//! Its handler publishes the thread's context and waits. Two kinds of sleeping thread are not asked,
-//! only watched for waking: those that cannot take the signal, and those whose wait an earlier
-//! scan restarted, since each restart begins a timeout afresh. The first kind shows no registers,
-//! so if blocks seem leaked it is asked after all, with a signal that it cannot block.
+//! A tracer does that where it can, and else a signal. At first only the threads that cannot notice
+//! are stopped, which with signals is none. That is enough to clear most programs. The rest are
+//! stopped only if blocks still seem leaked, and one that cannot be stopped without harm makes the
+//! scan incomplete.
 
 mod handler;
 mod reserved;
+mod signal_choice;
+mod tracer;
+mod waits;
 
 use std::time::{Duration, Instant};
 
 use handler::{Mailbox, Session};
+use signal_choice::Chooser;
+use tracer::{Tracee, YamaException};
+use waits::Effect;
 
-use super::interrupted::{self, RED_ZONE};
-use super::procfs::{self, Status, Syscall};
+use super::procfs::{self, Activity, State, Status, Syscall, Tasks};
+use super::registers::{RED_ZONE, is_replayed};
+use super::sandbox::Filter;
 use super::{Reader, ThreadId, thread_id};
-use crate::lock::Backoff;
-use crate::memory::List;
+use crate::lock::{Backoff, Mutex};
+use crate::memory::{List, OutOfMemory};
 use crate::scan::{Obstacle, PATIENCE};
-use crate::sys::Context;
+use crate::sys::{Context, Frame, KnownStacks, ThreadView};
 
-/// How often marking may be repeated because a watched thread woke.
+/// How often marking may be repeated because a thread that was left asleep woke.
 const MAX_ROUNDS: u32 = 8;
-/// Threads block signals for a moment as they start and end. After this, it is taken to be for good.
-const MOMENT: Duration = Duration::from_millis(50);
+/// How long to wait for a thread to leave a wait that must not be interrupted.
+const SLEEPER_TIMEOUT: Duration = Duration::from_millis(250);
 
-struct Sleeper {
-    id: ThreadId,
-    call: Syscall,
-    /// While [`Status::sleeps`] stays at this, the thread has not woken.
-    sleeps: u64,
+/// The registers of the threads whose waits scans have made again. Only a scan locks it, so it
+/// needs no place in a freeze.
+static REPLAYED: Mutex<List<(ThreadId, Stopped)>> = Mutex::new(List::new());
+
+/// All the registers of a thread.
+pub struct Stopped {
     context: Context,
+    vectors: List<usize>,
+    /// Whether the stop interrupted a wait, which the thread will make again.
+    is_replayed: bool,
 }
 
-impl Sleeper {
-    fn is_asleep(&self) -> Result<bool, Obstacle> {
-        let is_same = |status: Status| !status.is_running && status.sleeps == self.sleeps;
-        Ok(Syscall::of(self.id) == Some(self.call) && Status::of(self.id)?.is_some_and(is_same))
+impl Stopped {
+    fn new(context: Context) -> Self {
+        Self { context, vectors: List::new(), is_replayed: false }
+    }
+
+    fn add_vectors(&mut self, words: impl Iterator<Item = usize>) -> Result<(), OutOfMemory> {
+        words.filter(|&word| word != 0).try_for_each(|word| self.vectors.push(word))
     }
 }
 
-enum State {
-    /// Not yet asked. `may_watch` is false once the thread has woken during this scan.
-    New {
-        may_watch: bool,
-    },
-    /// With this signal.
-    Asked(&'static Mailbox, i32),
-    Stopped(Context),
-    Watched {
-        sleeper: Sleeper,
-        shows_registers: bool,
-    },
+/// What `/proc` said of a thread at one moment.
+struct Sighting {
+    status: Status,
+    activity: Activity,
+}
+
+impl Sighting {
+    fn call(&self) -> Option<Syscall> {
+        if let Activity::Waiting(call) = self.activity { Some(call) } else { None }
+    }
+}
+
+/// A call that a thread was asleep in.
+#[derive(Clone, Copy)]
+struct Sleep {
+    call: Syscall,
+    /// While [`Status::sleeps`] stays at this, the thread has not woken.
+    sleeps: Option<u64>,
+    /// The top of its stack, which tells apart the callers of a function that can make any call.
+    callers: [usize; 8],
+}
+
+enum Grip {
+    Traced(Tracee),
+    Signalled(&'static Mailbox),
+}
+
+enum Thread {
+    New,
+    /// Left alone in the first round. If it was asleep, `/proc` gave a part of its context.
+    Undisturbed(Option<Context>),
+    Asked(Grip, Option<Sleep>),
+    Stopped(#[allow(dead_code, reason = "it holds the thread still")] Grip, Stopped),
+    /// Asleep in a wait that an earlier scan made again, so with the registers that it had then.
+    StillAsleep(Sleep, Stopped),
     Gone,
 }
 
-impl State {
-    fn hides_registers(&self) -> bool {
-        matches!(self, Self::Watched { shows_registers: false, .. })
+enum Method {
+    /// There is no other thread.
+    None,
+    Tracer,
+    /// The handler is installed once the first thread has to be asked.
+    Signals(Option<Session>),
+}
+
+/// What stays the same while a scan tries one way after another.
+struct Setting<'a> {
+    tasks: Option<Tasks>,
+    reader: &'a Reader,
+    stacks_of: &'a dyn Fn(ThreadId) -> KnownStacks,
+    own_id: ThreadId,
+    filter: Filter,
+    is_emulated: bool,
+}
+
+impl Setting<'_> {
+    fn callers(&self, call: &Syscall) -> [usize; 8] {
+        let mut words = [0; 8];
+        self.reader.read(call.stack_pointer, &mut words);
+        words
     }
 }
 
-/// The signals that `sigwait` would take as the program's own. The kernel lists them as unblocked.
-fn awaited_signals(id: ThreadId, call: Option<Syscall>) -> u64 {
-    let Some(call) = call.filter(|call| call.number == libc::SYS_rt_sigtimedwait as usize) else {
-        // A process that has changed its user may not read its calls, and an emulator's are its own.
-        return if procfs::awaits_signals(id) { !(1 << (reserved::RESERVED - 1)) } else { 0 };
-    };
-    let mut set = [0];
-    let is_read = Reader::open().is_ok_and(|reader| reader.read(call.arguments[0], &mut set));
-    if is_read { set[0] as u64 } else { u64::MAX }
-}
-
-pub struct World {
+pub struct World<'a> {
+    setting: &'a Setting<'a>,
     /// In order of id.
-    threads: List<(ThreadId, State)>,
-    caller: ThreadId,
+    threads: List<(ThreadId, Thread)>,
+    method: Method,
     rounds: u32,
-    has_asked_again: bool,
-    session: Session,
+    was_refused: bool,
 }
 
-impl World {
-    /// `caller` is waiting for the scan already. The table must be frozen.
-    pub fn stop(caller: ThreadId) -> Result<Self, Obstacle> {
-        let mut world = Self {
-            threads: List::new(),
-            caller,
-            rounds: 0,
-            has_asked_again: false,
-            session: Session::begin(),
+impl<'a> World<'a> {
+    /// Stops the threads that cannot notice, and runs `work`, perhaps in a helper process and perhaps
+    /// more than once. The table must be frozen.
+    pub fn with(
+        reader: &Reader,
+        stacks_of: &dyn Fn(ThreadId) -> KnownStacks,
+        work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Obstacle>,
+    ) -> Result<(), Obstacle> {
+        let status = Status::current().ok_or(Obstacle::NoProcessInfo)?;
+        let (filter, is_alone) = (Filter::of(&status), status.threads == Some(1));
+        if filter == Filter::Own && !is_alone {
+            return Err(Obstacle::Sandboxed);
+        }
+        let setting = Setting {
+            tasks: (!is_alone).then(Tasks::open).transpose()?,
+            reader,
+            stacks_of,
+            own_id: thread_id(),
+            filter,
+            is_emulated: !is_alone && procfs::is_emulated(),
         };
-        world.settle()?;
-        Ok(world)
-    }
-
-    /// Goes on until every thread is stopped or watched, and no new one has appeared.
-    fn settle(&mut self) -> Result<(), Obstacle> {
-        let started = Instant::now();
-        let mut backoff = Backoff::default();
-        loop {
-            let is_late = started.elapsed() > PATIENCE;
-            if started.elapsed() > MOMENT {
-                self.session.borrow_reserved();
-            }
-            let mut is_settled = true;
-            for at in 0..self.threads.len() {
-                self.advance(at, is_late)?;
-                is_settled &= !matches!(self.threads[at].1, State::New { .. } | State::Asked(..));
-            }
-            if is_settled && !self.add_new_threads()? {
-                return Ok(());
-            } else if is_late {
-                return Err(Obstacle::ThreadWouldNotStop);
-            }
-            backoff.wait();
-        }
-    }
-
-    fn add_new_threads(&mut self) -> Result<bool, Obstacle> {
-        let (known, own_id) = (self.threads.len(), thread_id());
-        for &id in procfs::thread_ids()?.iter().filter(|&&id| id != own_id && id != self.caller) {
-            if self.threads[..known].binary_search_by_key(&id, |thread| thread.0).is_err() {
-                self.threads.push((id, State::New { may_watch: true }))?;
-            }
-        }
-        self.threads.sort_unstable_by_key(|thread| thread.0);
-        Ok(self.threads.len() > known)
-    }
-
-    fn advance(&mut self, at: usize, is_late: bool) -> Result<(), Obstacle> {
-        let (id, state) = &mut self.threads[at];
-        let id = *id;
-        let may_watch = match *state {
-            State::Asked(mailbox, _) => match mailbox.answer() {
-                Some(context) => {
-                    *state = State::Stopped(context);
-                    return Ok(());
-                }
-                None => false,
-            },
-            State::New { may_watch } => may_watch,
-            _ => return Ok(()),
+        let mut run = |method| {
+            let threads = List::new();
+            let mut world =
+                World { setting: &setting, threads, method, rounds: 0, was_refused: false };
+            let outcome = world.settle().and_then(|()| work(&mut world));
+            (!world.was_refused).then_some(outcome)
         };
-        let Some(status) = Status::of(id)? else {
-            *state = State::Gone;
-            return Ok(());
+        let mut trace = || {
+            // This stands if the helper is killed.
+            let mut outcome = Some(Err(Obstacle::ThreadWouldNotStop));
+            tracer::in_helper_process(&mut || outcome = run(Method::Tracer)).then_some(outcome)?
         };
-        let call = Syscall::of(id);
-        let deaf_to = status.blocked_signals | awaited_signals(id, call);
-        let hears = |signal: &i32| deaf_to >> (signal - 1) & 1 == 0;
-        let was_restarted = call.is_some_and(|call| interrupted::is_restarted(&call));
-        let signal = self.session.signals().iter().copied().find(hears);
-        if let (State::New { .. }, Some(signal), false) =
-            (&*state, signal, was_restarted && may_watch)
-        {
-            *state = State::Asked(self.session.ask(id, signal, call)?, signal);
-            return Ok(());
-        }
-        match (&*state, call) {
-            // On its way into the handler, it has the signal blocked already.
-            (State::Asked(..), None) => {}
-            (State::Asked(mailbox, signal), _)
-                if (hears(signal) && !is_late) || !mailbox.withdraw() => {}
-            (_, Some(call)) => {
-                let red_zone = if was_restarted { 0 } else { RED_ZONE };
-                let context =
-                    Context::new(call.stack_pointer.saturating_sub(red_zone), call.arguments);
-                let sleeper = Sleeper { id, call, sleeps: status.sleeps, context };
-                *state = State::Watched { sleeper, shows_registers: was_restarted };
-            }
-            // It is running with signals blocked, as threads do while they start or end.
-            (_, None) => *state = State::New { may_watch: false },
-        }
-        Ok(())
+        let may_trace = !is_alone
+            && filter == Filter::None
+            && status.is_traced != Some(true)
+            && !setting.is_emulated;
+        let traced =
+            may_trace.then(|| trace().or_else(|| YamaException::new().and_then(|_on| trace())));
+        let fallback = if is_alone { Method::None } else { Method::Signals(None) };
+        traced.flatten().or_else(|| run(fallback)).unwrap_or(Err(Obstacle::ThreadWouldNotStop))
     }
 
-    pub fn contexts(&self) -> impl Iterator<Item = (ThreadId, &Context)> {
-        self.threads.iter().filter_map(|(id, state)| match state {
-            State::Stopped(context) | State::Watched { sleeper: Sleeper { context, .. }, .. } => {
-                Some((*id, context))
+    pub fn threads(&self) -> impl Iterator<Item = (ThreadId, ThreadView<'_>)> {
+        self.threads.iter().filter_map(|(id, thread)| match thread {
+            Thread::Stopped(_, stopped) | Thread::StillAsleep(_, stopped) => {
+                let Stopped { context, vectors, .. } = stopped;
+                Some((*id, ThreadView::Stopped { context, vectors }))
             }
+            Thread::Undisturbed(context) => Some((*id, ThreadView::Undisturbed(context.as_ref()))),
             _ => None,
         })
     }
 
-    pub fn hides_registers(&self, id: ThreadId) -> bool {
-        let at = self.threads.binary_search_by_key(&id, |thread| thread.0);
-        at.is_ok_and(|at| self.threads[at].1.hides_registers())
-    }
-
-    /// Whether what marking saw is final. It is not if a watched thread has woken, or can be made to
-    /// show its registers. Then that thread is stopped, and marking must be repeated.
+    /// Whether what marking saw is final. It is not if a thread was left alone, or has woken. Then
+    /// that thread is stopped, and marking must be repeated.
     pub fn is_final(&mut self) -> Result<bool, Obstacle> {
-        let asks_again = self.threads.iter().any(|(_, state)| state.hides_registers())
-            && !std::mem::replace(&mut self.has_asked_again, true)
-            && self.session.borrow_reserved();
-        let mut stood_still = true;
-        for (_, state) in self.threads.iter_mut() {
-            let has_woken =
-                matches!(state, State::Watched { sleeper, .. } if !sleeper.is_asleep()?);
-            if has_woken || (asks_again && state.hides_registers()) {
-                *state = State::New { may_watch: false };
-                stood_still = false;
+        let mut is_final = true;
+        for at in 0..self.threads.len() {
+            let is_loose = match &self.threads[at] {
+                (_, Thread::Undisturbed(_)) => true,
+                (id, Thread::StillAsleep(sleep, _)) => !self.is_still_in(*id, sleep)?,
+                _ => false,
+            };
+            if is_loose {
+                (self.threads[at].1, is_final) = (Thread::New, false);
             }
         }
         self.rounds += 1;
-        if !stood_still {
-            if self.rounds > MAX_ROUNDS {
-                return Err(Obstacle::ThreadWouldNotStop);
-            }
+        if self.rounds > MAX_ROUNDS {
+            return Err(Obstacle::ThreadWouldNotStop);
+        } else if !is_final {
             self.settle()?;
         }
-        Ok(stood_still)
+        Ok(is_final)
+    }
+
+    fn tasks(&self) -> Result<&'a Tasks, Obstacle> {
+        self.setting.tasks.as_ref().ok_or(Obstacle::NoProcessInfo)
+    }
+
+    /// Goes on until every thread is accounted for, and no new one has appeared.
+    fn settle(&mut self) -> Result<(), Obstacle> {
+        let (started, mut backoff, mut outcome) = (Instant::now(), Backoff::default(), Ok(()));
+        while !matches!(self.method, Method::None) {
+            let waited = started.elapsed();
+            let (mut has_new, mut has_asked) = (false, false);
+            for at in 0..self.threads.len() {
+                // After a failure, those that were asked still need their waits seen to.
+                let id = self.threads[at].0;
+                let next = match std::mem::replace(&mut self.threads[at].1, Thread::Gone) {
+                    Thread::New if outcome.is_ok() => self.approach(id, waited),
+                    Thread::Asked(grip, sleep) => self.poll(id, grip, sleep),
+                    other => Ok(other),
+                };
+                match next {
+                    Ok(next) => self.threads[at].1 = next,
+                    Err(obstacle) => outcome = Err(obstacle),
+                }
+                has_new |= matches!(self.threads[at].1, Thread::New) && outcome.is_ok();
+                has_asked |= matches!(self.threads[at].1, Thread::Asked(..));
+            }
+            if has_new || has_asked {
+                if waited > PATIENCE {
+                    return Err(Obstacle::ThreadWouldNotStop);
+                }
+                backoff.wait();
+            } else if outcome.is_err() || !self.add_new_threads()? {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn add_new_threads(&mut self) -> Result<bool, Obstacle> {
+        let (known, own_id, ids) = (self.threads.len(), self.setting.own_id, self.tasks()?.ids()?);
+        // Mounted for another PID namespace, `/proc` would list ids that mean nothing here.
+        if !ids.contains(&own_id) {
+            return Err(Obstacle::NoProcessInfo);
+        }
+        // Threads that were left running can start others without end, so those are left alone too.
+        let is_running = |thread: &(_, _)| matches!(thread.1, Thread::Undisturbed(_));
+        let leaves_alone = self.threads.iter().any(is_running);
+        for &id in ids.iter().filter(|&&id| id != own_id) {
+            if self.threads[..known].binary_search_by_key(&id, |thread| thread.0).is_err() {
+                let thread = if leaves_alone { Thread::Undisturbed(None) } else { Thread::New };
+                self.threads.push((id, thread))?;
+            }
+        }
+        self.threads.sort_unstable_by_key(|thread| thread.0);
+        Ok(self.threads.len() > known && !leaves_alone)
+    }
+
+    fn sight(&self, id: ThreadId) -> Result<Option<Sighting>, Obstacle> {
+        let tasks = self.tasks()?;
+        let activity =
+            || if self.setting.is_emulated { Activity::Unknown } else { tasks.activity(id) };
+        Ok(tasks.status(id)?.map(|status| Sighting { status, activity: activity() }))
+    }
+
+    fn is_still_in(&self, id: ThreadId, sleep: &Sleep) -> Result<bool, Obstacle> {
+        let tasks = self.tasks()?;
+        let has_not_woken = |status: Status| {
+            status.state != State::Running
+                && status.sleeps.is_some()
+                && status.sleeps == sleep.sleeps
+        };
+        Ok(tasks.activity(id) == Activity::Waiting(sleep.call)
+            && tasks.status(id)?.is_some_and(has_not_woken))
+    }
+
+    /// Asks a thread to stop, if that is called for and does no harm.
+    fn approach(&mut self, id: ThreadId, waited: Duration) -> Result<Thread, Obstacle> {
+        let Some(sighting) = self.sight(id)? else { return Ok(Thread::Gone) };
+        let sleep = sighting.call().map(|call| Sleep {
+            call,
+            sleeps: sighting.status.sleeps,
+            callers: self.setting.callers(&call),
+        });
+        if let Some(sleep) = sleep.filter(|sleep| is_replayed(sleep.call.address)) {
+            let mut replayed = REPLAYED.lock();
+            if let Some(at) = replayed.iter().position(|entry| entry.0 == id) {
+                return Ok(Thread::StillAsleep(sleep, replayed.remove(at).1));
+            }
+        }
+        let effect = sighting.call().map_or(Effect::Resumed, |call| waits::effect_on(&call));
+        // Even the call by which the kernel resumes a wait may be one that its filter forbids.
+        let is_sandboxed = Filter::of(&sighting.status) == Filter::Own;
+        let is_traced = matches!(self.method, Method::Tracer);
+        if self.rounds == 0 && (!is_traced || is_sandboxed || effect != Effect::Resumed) {
+            return Ok(Thread::Undisturbed(sighting.call().map(|call| {
+                let frame = Frame { stack_pointer: call.stack_pointer, ..Frame::default() };
+                Context::new(frame, RED_ZONE, call.arguments)
+            })));
+        } else if is_sandboxed {
+            return Err(Obstacle::Sandboxed);
+        }
+        let grip = match effect {
+            Effect::CutShort => None,
+            _ if is_traced => return self.seize(id, sleep),
+            // The callers have to be those of this very call.
+            _ if sleep.map_or(Ok(false), |sleep| self.is_still_in(id, &sleep).map(|is| !is))? => {
+                return Ok(Thread::New);
+            }
+            _ => self.signal(id, &sighting)?,
+        };
+        let is_asleep = sighting.status.state == State::Sleeping;
+        match grip {
+            Some(grip) => Ok(Thread::Asked(grip, sleep)),
+            None if self.is_emulators_own(id, &sighting) => Ok(Thread::Gone),
+            None if is_asleep && waited > SLEEPER_TIMEOUT => Err(Obstacle::ThreadWouldNotStop),
+            // Threads block signals for a moment as they start and end, and waits do end.
+            None => Ok(Thread::New),
+        }
+    }
+
+    /// An emulator has a thread of its own, which sleeps with every signal blocked.
+    fn is_emulators_own(&self, id: ThreadId, thread: &Sighting) -> bool {
+        self.setting.is_emulated
+            && thread.status.state == State::Sleeping
+            && (self.setting.stacks_of)(id).own.is_empty()
+    }
+
+    fn seize(&mut self, id: ThreadId, sleep: Option<Sleep>) -> Result<Thread, Obstacle> {
+        match Tracee::seize(id) {
+            Some(tracee) => Ok(Thread::Asked(Grip::Traced(tracee), sleep)),
+            None if self.sight(id)?.is_none() => Ok(Thread::Gone),
+            None => {
+                self.was_refused = true;
+                Err(Obstacle::ThreadWouldNotStop)
+            }
+        }
+    }
+
+    fn signal(&mut self, id: ThreadId, thread: &Sighting) -> Result<Option<Grip>, Obstacle> {
+        let Setting { reader, stacks_of, filter, is_emulated, .. } = *self.setting;
+        let chooser = Chooser { tasks: self.tasks()?, reader, filter, is_emulated };
+        let Method::Signals(session) = &mut self.method else { return Ok(None) };
+        let session = session.get_or_insert_with(Session::begin);
+        let signal = chooser.signal_for(id, thread, &stacks_of(id), session);
+        Ok(signal.map(|signal| session.ask(id, signal)).transpose()?.map(Grip::Signalled))
+    }
+
+    fn poll(
+        &mut self,
+        id: ThreadId,
+        mut grip: Grip,
+        sleep: Option<Sleep>,
+    ) -> Result<Thread, Obstacle> {
+        let setting = self.setting;
+        // Asked only once the thread has stopped, when its stack can no longer change.
+        let seen = || {
+            sleep
+                .filter(|sleep| sleep.callers == setting.callers(&sleep.call))
+                .map(|sleep| sleep.call)
+        };
+        let stopped = match (&mut grip, &mut self.method) {
+            (Grip::Traced(tracee), _) => tracee.poll(seen)?,
+            (Grip::Signalled(mailbox), Method::Signals(Some(session))) => {
+                session.poll(mailbox, seen)?
+            }
+            _ => None,
+        };
+        Ok(match stopped {
+            Some(stopped) => Thread::Stopped(grip, stopped),
+            None if self.tasks()?.status(id)?.is_none() => Thread::Gone,
+            None => Thread::Asked(grip, sleep),
+        })
+    }
+}
+
+impl Drop for World<'_> {
+    fn drop(&mut self) {
+        let mut replayed = REPLAYED.lock();
+        replayed.truncate(0);
+        while let Some((id, thread)) = self.threads.pop() {
+            match thread {
+                Thread::Stopped(_, stopped) | Thread::StillAsleep(_, stopped)
+                    if stopped.is_replayed =>
+                {
+                    // Without its entry, the thread is only stopped again.
+                    let _ = replayed.push((id, stopped));
+                }
+                _ => {}
+            }
+        }
     }
 }

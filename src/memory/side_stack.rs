@@ -1,0 +1,75 @@
+//! Stacks of our own, for work that may not fit on the program's.
+
+use std::ops::Range;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::mappings::{self, Purpose};
+use crate::sys;
+
+/// Enough for a scan and a report in unoptimised code. Only the pages in use take memory.
+const BYTES: usize = 512 << 10;
+
+/// The allocator's stacks that no thread is using. Any beyond these are unmapped.
+static SPARE: [AtomicPtr<u8>; 32] = [const { AtomicPtr::new(null_mut()) }; 32];
+
+pub struct SideStack {
+    start: NonNull<u8>,
+    purpose: Purpose,
+}
+
+impl SideStack {
+    /// One that holds no word from earlier work, and leaves none behind.
+    pub fn new() -> Option<Self> {
+        Self::map(Purpose::Data)
+    }
+
+    /// One that is quick to get. Plain loops, since the caller's own stack may be nearly full.
+    pub fn for_allocator() -> Option<Self> {
+        let mut at = 0;
+        while at < SPARE.len() {
+            if let Some(start) = NonNull::new(SPARE[at].swap(null_mut(), Acquire)) {
+                return Some(Self { start, purpose: Purpose::AllocatorStack });
+            }
+            at += 1;
+        }
+        Self::map(Purpose::AllocatorStack)
+    }
+
+    #[cold]
+    fn map(purpose: Purpose) -> Option<Self> {
+        let start = sys::HAS_SCAN.then(|| mappings::map(BYTES, purpose))??;
+        let guard =
+            start.map_addr(|address| address.saturating_add(sys::page_size() - mappings::ALIGN));
+        // SAFETY: this is the mapping's second page, which nothing uses.
+        unsafe { sys::make_inaccessible(guard, sys::page_size()) };
+        Some(Self { start, purpose })
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        let mapping = self.start.as_ptr().expose_provenance() - mappings::ALIGN;
+        mapping + 2 * sys::page_size()..mapping + BYTES
+    }
+
+    /// Runs `work` on this stack. A panic in it aborts.
+    pub fn run(&mut self, work: &mut dyn FnMut()) {
+        // SAFETY: the stack is ours alone, and has a guard page.
+        unsafe { sys::call_on_stack(self.range(), work) };
+    }
+}
+
+impl Drop for SideStack {
+    fn drop(&mut self) {
+        let mut at = 0;
+        while at < SPARE.len() && matches!(self.purpose, Purpose::AllocatorStack) {
+            if SPARE[at].compare_exchange(null_mut(), self.start.as_ptr(), Release, Relaxed).is_ok()
+            {
+                return;
+            }
+            at += 1;
+        }
+        // SAFETY: `map` made it, and no one runs on it.
+        unsafe { mappings::unmap(self.start) };
+    }
+}

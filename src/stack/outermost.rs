@@ -1,0 +1,64 @@
+//! Tells whether a thread is running on its own chain of calls.
+//!
+//! Only then is its stack dead below the stack pointer. A coroutine or a signal handler may run on
+//! a local array, with live frames below. Unwinding from there stops short, or turns back downwards.
+
+use std::ops::Range;
+
+use super::Rule;
+use super::rules::rule_for;
+use crate::sys::{self, Frame};
+
+/// The stack pointer of the last frame that can be reached from `frame`, always upwards and within
+/// `stack`. `may_look_up` says whose unwind rules can be read, and `word` reads the stack.
+pub fn outermost(
+    frame: Frame,
+    stack: Range<usize>,
+    may_look_up: fn(usize) -> bool,
+    word: &mut dyn FnMut(usize) -> Option<usize>,
+) -> Option<usize> {
+    let Frame { mut address, mut stack_pointer, mut frame_pointer, mut link } = frame;
+    while stack.contains(&stack_pointer) {
+        if address == 0 {
+            return Some(stack_pointer);
+        }
+        match (may_look_up(address).then(|| rule_for(address))?, std::mem::take(&mut link)) {
+            (
+                Rule::Step {
+                    from_frame_pointer,
+                    base_offset,
+                    return_address_below,
+                    frame_pointer_below,
+                },
+                _,
+            ) => {
+                let anchor = if from_frame_pointer { frame_pointer } else { stack_pointer };
+                let base = anchor.checked_add(base_offset as usize)?;
+                if base <= stack_pointer || base > stack.end {
+                    return None;
+                }
+                if frame_pointer_below != 0 {
+                    frame_pointer = word(base - frame_pointer_below as usize)?;
+                }
+                address = sys::code_address(word(base - return_address_below as usize)?);
+                stack_pointer = base;
+            }
+            (Rule::Outermost, 0) => return Some(stack_pointer),
+            (Rule::Unusual, 0) => return None,
+            // A leaf function has no frame.
+            (_, link) => address = link,
+        }
+    }
+    None
+}
+
+/// The same for the current thread, which is on a side stack.
+pub fn outermost_of(position: sys::Position, stack: Range<usize>) -> Option<usize> {
+    // SAFETY: the slot is in the frame that switched stacks, which is still live.
+    let frame_pointer = unsafe { sys::load_word(position.frame_pointer_slot) };
+    let sys::Position { address, stack_pointer, .. } = position;
+    let live = stack_pointer..stack.end;
+    // SAFETY: all of a thread's stack above its stack pointer is mapped.
+    let mut word = |at| live.contains(&at).then(|| unsafe { sys::load_word(at) });
+    outermost(Frame { address, stack_pointer, frame_pointer, link: 0 }, stack, |_| true, &mut word)
+}

@@ -1,0 +1,54 @@
+//! What an interruption does to a system call that is asleep.
+
+use crate::sys::linux::procfs::Syscall;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Effect {
+    /// After a tracer's stop, the kernel goes on with the call, and keeps its deadline.
+    Resumed,
+    /// The call may fail with EINTR. It can be made again, which starts its timeout afresh.
+    Replayed,
+    /// The call may return early with a part of its work done, which cannot be undone.
+    CutShort,
+}
+
+pub fn effect_on(call: &Syscall) -> Effect {
+    let waits_for_all = |flags: usize| call.arguments[flags] & libc::MSG_WAITALL as usize != 0;
+    match call.number {
+        libc::SYS_futex
+        | libc::SYS_nanosleep
+        | libc::SYS_clock_nanosleep
+        | libc::SYS_ppoll
+        | libc::SYS_pselect6
+        | libc::SYS_wait4
+        | libc::SYS_waitid
+        | libc::SYS_rt_sigsuspend
+        | libc::SYS_restart_syscall => Effect::Resumed,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_poll | libc::SYS_select | libc::SYS_pause => Effect::Resumed,
+        libc::SYS_write
+        | libc::SYS_writev
+        | libc::SYS_pwritev2
+        | libc::SYS_sendto
+        | libc::SYS_sendmsg
+        | libc::SYS_sendmmsg
+        | libc::SYS_recvmmsg
+        | libc::SYS_splice
+        | libc::SYS_close
+        | SENDFILE => Effect::CutShort,
+        libc::SYS_recvfrom if waits_for_all(3) => Effect::CutShort,
+        libc::SYS_recvmsg if waits_for_all(2) => Effect::CutShort,
+        libc::SYS_io_uring_enter if call.arguments[1] as u32 != 0 => Effect::CutShort,
+        _ => Effect::Replayed,
+    }
+}
+
+/// `libc` lacks it for some targets.
+const SENDFILE: libc::c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
+
+/// Whether a call that has failed with EINTR has done nothing, and can be made again as it was.
+pub fn can_be_replayed(call: &Syscall) -> bool {
+    // `close` has freed its descriptor even when it fails. The kernel forgets what `restart_syscall`
+    // was to go on with as soon as a handler returns.
+    !matches!(call.number, libc::SYS_close | libc::SYS_restart_syscall)
+}

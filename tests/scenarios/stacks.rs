@@ -1,0 +1,143 @@
+//! Stacks that are nearly full, or that are not the thread's own.
+#![allow(clippy::undocumented_unsafe_blocks, reason = "these are plain calls of the C library")]
+
+use std::hint::black_box;
+use std::ptr::null_mut;
+use std::thread;
+
+use crate::harness::{Program, block, leak, leak_once, run};
+use crate::sandboxes::run_both_ways;
+use crate::waits::wait_for_sleepers;
+
+/// Calls `then` with about `left` bytes of the thread's stack unused.
+fn with_stack_left(left: usize, then: &dyn Fn()) {
+    #[inline(never)]
+    fn descend(floor: usize, then: &dyn Fn()) {
+        let frame = [0_u8; 32];
+        if black_box(&frame).as_ptr().addr() > floor {
+            descend(floor, then)
+        } else {
+            then()
+        }
+        black_box(&frame);
+    }
+    let (mut bottom, mut size) = (null_mut(), 0);
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_getattr_np(libc::pthread_self(), &raw mut attributes);
+        libc::pthread_attr_getstack(&raw const attributes, &raw mut bottom, &raw mut size);
+        libc::pthread_attr_destroy(&raw mut attributes);
+    }
+    descend(bottom.addr() + left, then);
+}
+
+fn number(name: &str) -> usize {
+    std::env::var(name).unwrap().parse().unwrap()
+}
+
+fn pause_for_ever() {
+    loop {
+        unsafe { libc::pause() };
+    }
+}
+
+/// Runs `body` as a signal handler on a local array of `BYTES`, above a live frame. That frame has
+/// the only pointer to a block, and must not change.
+fn on_a_local_array<const BYTES: usize>(body: extern "C" fn(i32)) {
+    #[inline(never)]
+    fn enter(stack: &mut [u8], body: extern "C" fn(i32)) {
+        let inverted = thread::spawn(|| !block(444).addr()).join().unwrap();
+        let mut frame = [0xAA_usize; 5000];
+        black_box(&mut frame)[2500] = !inverted;
+        unsafe {
+            let ours = libc::stack_t {
+                ss_sp: stack.as_mut_ptr().cast(),
+                ss_size: stack.len(),
+                ss_flags: 0,
+            };
+            let (mut before, mut action): (_, libc::sigaction) =
+                (std::mem::zeroed(), std::mem::zeroed());
+            assert_eq!(libc::sigaltstack(&raw const ours, &raw mut before), 0);
+            (action.sa_sigaction, action.sa_flags) = (body as usize, libc::SA_ONSTACK);
+            libc::sigaction(libc::SIGUSR1, &raw const action, null_mut());
+            libc::raise(libc::SIGUSR1);
+            libc::sigaltstack(&raw const before, null_mut());
+        }
+        assert_eq!(black_box(&frame).iter().filter(|&&word| word != 0xAA).count(), 1);
+        leakhound::ignore(frame[2500] as *const u8);
+    }
+    enter(&mut [0; BYTES], body);
+}
+
+tests! {
+    #[needs(Scan, Native)]
+    fn allocating_checking_and_exiting_with_little_stack_left() {
+        const WORK: [(usize, fn()); 4] = [
+            (4000, || black_box(vec![1_u8; 10]).reserve(5000)),
+            (4000, || assert_eq!(leakhound::leaks().bytes(), 33)),
+            (7000, || assert_eq!(leakhound::find_leaks(|| leak(20)).1.bytes(), 20)),
+            (5000, || std::process::exit(0)),
+        ];
+        for which in 0..WORK.len() {
+            let program = Program::new(|| {
+                leak_once();
+                let (left, work) = WORK[number("WHICH")];
+                thread::spawn(move || with_stack_left(left, &work)).join().unwrap();
+            });
+            program.env("WHICH", which.to_string()).run().leaks(33, 1);
+        }
+    }
+
+    #[needs(Scan, Native)]
+    fn stopping_a_thread_with_little_stack_left() {
+        let runs = run_both_ways(|| {
+            leak_once();
+            thread::spawn(|| with_stack_left(600, &pause_for_ever));
+            wait_for_sleepers(1);
+        });
+        let _ = runs.map(|run| run.leaks(33, 1));
+    }
+
+    #[needs(Scan, Native)]
+    fn a_c_thread_with_little_stack_left_gets_no_signal() {
+        extern "C" fn work(_: *mut libc::c_void) -> *mut libc::c_void {
+            with_stack_left(600, &pause_for_ever);
+            null_mut()
+        }
+        let [traced, signalled] = run_both_ways(|| {
+            leak_once();
+            assert_eq!(unsafe { libc::pthread_create(&mut std::mem::zeroed(), null_mut(), work, null_mut()) }, 0);
+            wait_for_sleepers(1);
+        });
+        traced.leaks(33, 1);
+        signalled.says("incomplete").exits(0);
+    }
+
+    #[needs(Scan, Native)]
+    fn the_frames_below_a_local_stack_are_unchanged_and_are_roots() {
+        extern "C" fn body(_: i32) {
+            black_box(vec![1_u8; 10]).reserve(5000);
+            assert_eq!(leakhound::leaks().bytes(), 33);
+            leakhound::check(|| black_box(Box::new(1)));
+            assert_eq!(crate::forks::in_a_child(|| unsafe { libc::_exit(0) }), 0);
+        }
+        run(|| {
+            leak_once();
+            on_a_local_array::<{ 24 << 10 }>(body);
+        })
+        .leaks(33, 1);
+    }
+
+    #[needs(Scan, Native)]
+    fn the_frames_below_another_threads_local_stack_are_roots() {
+        extern "C" fn body(_: i32) {
+            pause_for_ever();
+        }
+        let runs = run_both_ways(|| {
+            thread::spawn(|| on_a_local_array::<{ 64 << 10 }>(body));
+            wait_for_sleepers(1);
+            leak_once();
+        });
+        let _ = runs.map(|run| run.leaks(33, 1));
+    }
+}
