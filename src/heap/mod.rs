@@ -1,6 +1,9 @@
 //! The allocation path: pads, numbers and records each block on its way from the inner allocator.
 //!
 //! Nothing here may panic, park, or allocate from the global allocator while it holds a lock.
+//!
+//! Frames have to stay small, since a coroutine's stack may be a few kibibytes. A debug build gives
+//! every inlined variable a slot of its own, so there the larger steps are not forced inline.
 
 mod audit;
 mod block;
@@ -86,7 +89,8 @@ impl Heap<'_> {
         self.track(call, block)
     }
 
-    #[inline(always)]
+    #[cfg_attr(debug_assertions, inline)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn obtain(
         self,
         call: Call<'_>,
@@ -237,7 +241,8 @@ impl<'a> Call<'a> {
 }
 
 /// The mode is `Busy`.
-#[inline(always)]
+#[cfg_attr(debug_assertions, inline)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn insert(local: &Local, record: Record) -> bool {
     let inserted = TABLE.insert(record).is_ok();
     if inserted && !record.flags().any(Flags::INTERNAL) {
@@ -246,7 +251,8 @@ fn insert(local: &Local, record: Record) -> bool {
     inserted
 }
 
-#[inline(always)]
+#[cfg_attr(debug_assertions, inline)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn remove(local: &Local, start: *mut u8) -> Option<Record> {
     let mode = local.mode.get();
     local.mode.set(Mode::Busy);

@@ -88,7 +88,8 @@ fn bucket((link, value): (u64, u64)) -> usize {
 }
 
 /// Plain loops and loads throughout: this is the hottest code, and debug builds run it too.
-#[inline(always)]
+#[cfg_attr(debug_assertions, inline)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
     let Some(cache) = CACHE.get() else { return Err(None) };
     let words = std::ptr::from_ref(cache).expose_provenance();
