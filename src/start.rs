@@ -35,7 +35,7 @@ impl Role {
 }
 
 /// Runs at a tracker's first call.
-pub fn start(tracker: usize, mut options: Options, inner_points_at_blocks: bool) -> Role {
+pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     let local = thread::local();
     match ACTIVE.compare_exchange(0, tracker, AcqRel, Acquire) {
         Ok(_) => {}
@@ -63,7 +63,7 @@ pub fn start(tracker: usize, mut options: Options, inner_points_at_blocks: bool)
     if options.help {
         report::notice(format_args!("{}", options::Help));
     }
-    heap::configure(&options, inner_points_at_blocks);
+    heap::configure(&options, is_wrapping);
     if options.enabled {
         // The first call that needs one may have too little stack left to map it.
         drop(SideStack::for_allocator());

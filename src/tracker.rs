@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crate::heap::Heap;
 use crate::start::{self, Role};
 use crate::thread::{self, Local, Mode};
-use crate::{Options, stack, sys};
+use crate::{Options, stack};
 
 const UNDECIDED: u8 = 0;
 const TRACKING: u8 = 1;
@@ -27,7 +27,7 @@ pub struct Tracker<Inner = System> {
     inner: Inner,
     state: AtomicU8,
     options: Options,
-    inner_points_at_blocks: bool,
+    is_wrapping: bool,
 }
 
 impl Tracker {
@@ -35,7 +35,7 @@ impl Tracker {
     #[must_use]
     pub const fn new() -> Self {
         let mut tracker = Self::wrapping(System);
-        tracker.inner_points_at_blocks = sys::MALLOC_POINTS_AT_BLOCKS;
+        tracker.is_wrapping = false;
         tracker
     }
 }
@@ -60,7 +60,7 @@ impl<Inner> Tracker<Inner> {
     #[must_use]
     pub const fn wrapping(inner: Inner) -> Self {
         let state = AtomicU8::new(UNDECIDED);
-        Self { inner, state, options: Options::new(), inner_points_at_blocks: true }
+        Self { inner, state, options: Options::new(), is_wrapping: true }
     }
 
     /// Sets the defaults that `LSAN_OPTIONS` and `LEAKHOUND_OPTIONS` override. See [`Options`].
@@ -77,15 +77,13 @@ impl<Inner: GlobalAlloc> Tracker<Inner> {
     #[inline(never)]
     unsafe fn allocate_first(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         let id = std::ptr::from_ref(&self.state).addr();
-        let allocator: &dyn GlobalAlloc =
-            match start::start(id, self.options, self.inner_points_at_blocks) {
-                Role::Undecided => &self.inner,
-                role => {
-                    self.state
-                        .store(if role == Role::Tracks { TRACKING } else { PASSING }, Release);
-                    self
-                }
-            };
+        let allocator: &dyn GlobalAlloc = match start::start(id, self.options, self.is_wrapping) {
+            Role::Undecided => &self.inner,
+            role => {
+                self.state.store(if role == Role::Tracks { TRACKING } else { PASSING }, Release);
+                self
+            }
+        };
         // SAFETY: the caller's contract is passed on.
         unsafe { if zeroed { allocator.alloc_zeroed(layout) } else { allocator.alloc(layout) } }
     }

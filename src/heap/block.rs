@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, compiler_fence};
 
-use super::{Policy, paged};
+use super::{Policy, fresh, paged, scrub};
 use crate::options::{self, Options};
 use crate::sys;
 use crate::table::{Flags, Record};
@@ -26,6 +26,8 @@ const TAIL_PADDING: usize = TAIL + 1;
 const FRONT: usize = 16;
 /// The CRT's fill for guards.
 pub const GUARD: u8 = 0xFD;
+/// The CRT's fill for new memory.
+const NEW: u8 = 0xCD;
 const INTACT_TAIL: u64 = u64::from_ne_bytes([GUARD; TAIL]);
 /// A larger block has a guard only under `debug_heap`, so that by default none of it is touched.
 const MAX_GUARDED: usize = 256 << 20;
@@ -72,15 +74,12 @@ pub struct Block {
     pub flags: Flags,
 }
 
-/// The front padding, and what the inner allocator is asked for. Fails if the size overflows.
-///
-/// A block under a check is [`Flags::SHIFTED`] along, so that the dangling pointers to earlier
-/// blocks at that address, which lie about on every stack, miss it.
+/// The front padding, and what an allocator is asked for. Fails if the size overflows. The padding
+/// has `extra` bytes before its guard.
 #[inline(always)]
-fn padded(layout: Layout, flags: Flags) -> Option<(usize, Layout)> {
+pub fn padded(layout: Layout, extra: usize) -> Option<(usize, Layout)> {
     let align = layout.align();
-    let shift = if flags.any(Flags::SHIFTED) && align <= FRONT { FRONT } else { 0 };
-    let front = (USUAL_FRONT.load(Relaxed) + shift + align - 1) & !(align - 1);
+    let front = (USUAL_FRONT.load(Relaxed) + extra + align - 1) & !(align - 1);
     let size = (layout.size() + TAIL_PADDING).saturating_add(front);
     if size > isize::MAX as usize - (align - 1) {
         return None;
@@ -103,18 +102,22 @@ impl Block {
         zeroed: bool,
         policy: &Policy,
     ) -> Option<Self> {
-        let (front, outer) = padded(layout, flags)?;
+        let (front, outer) = padded(layout, 0)?;
         // SAFETY: the tail makes the size non-zero.
         let base = unsafe {
             let _inside = Inside::enter();
             if zeroed { inner.alloc_zeroed(outer) } else { inner.alloc(outer) }
         };
-        Self::within(base, front, layout, flags, policy)
+        // SAFETY: `base` has the padded layout.
+        unsafe { Self::within(base, front, layout, flags, policy) }
     }
 
-    /// The block inside what the inner allocator has just returned, with its guards written.
+    /// The block inside what an allocator has just returned, with its guards written.
+    ///
+    /// # Safety
+    /// `base` is null, or has the layout and the `front` that [`padded`] gave for `layout`.
     #[inline(always)]
-    fn within(
+    pub unsafe fn within(
         base: *mut u8,
         front: usize,
         layout: Layout,
@@ -150,25 +153,76 @@ impl Block {
         layout: Layout,
         policy: &Policy,
     ) -> Option<Self> {
-        let ((front, from), (_, to)) =
-            (padded(self.layout, self.flags)?, padded(layout, self.flags)?);
+        if self.flags.any(Flags::FRESH) {
+            // SAFETY: the caller's promise is passed on.
+            return unsafe { self.resize_fresh(inner, layout, policy) };
+        }
+        let ((front, from), (_, to)) = (padded(self.layout, 0)?, padded(layout, 0)?);
         let _inside = Inside::enter();
         // SAFETY: this is the pointer and the layout that the inner allocator gave.
-        let base = unsafe { inner.realloc(self.start.wrapping_sub(front), from, to.size()) };
-        Self::within(base, front, layout, self.flags, policy)
+        unsafe {
+            let base = inner.realloc(self.start.wrapping_sub(front), from, to.size());
+            Self::within(base, front, layout, self.flags, policy)
+        }
     }
 
     /// # Safety
-    /// The block came from `inner` or from [`paged::obtain`], and is not used again.
+    /// The block came from `inner`, from [`Self::obtain_fresh`] or from [`paged::obtain`], and is not
+    /// used again.
     #[inline(always)]
     pub unsafe fn release(self, inner: &dyn GlobalAlloc) {
-        // SAFETY: this undoes the one or the other.
+        // SAFETY: the flags tell which of those has to be undone.
         unsafe {
-            if self.flags.any(Flags::PAGED) {
+            if self.flags.any(Flags::FRESH) {
+                self.release_fresh(inner);
+            } else if self.flags.any(Flags::PAGED) {
                 paged::unmap(self);
-            } else if let Some((front, outer)) = padded(self.layout, self.flags) {
+            } else if let Some((front, outer)) = padded(self.layout, 0) {
                 let _inside = Inside::enter();
                 inner.dealloc(self.start.wrapping_sub(front), outer);
+            }
+        }
+    }
+
+    /// Makes the bytes from `offset` on own nothing, whatever was there before.
+    ///
+    /// # Safety
+    /// The block is live, and these bytes are new.
+    #[inline(always)]
+    pub unsafe fn prepare(self, offset: usize, fill: bool) {
+        // SAFETY: both stay within the block.
+        unsafe {
+            let (start, size) = (self.start.add(offset), self.layout.size() - offset);
+            if fill {
+                start.write_bytes(NEW, size);
+            } else if !self.flags.any(Flags::FRESH) {
+                scrub::clear(start, size);
+            }
+        }
+    }
+
+    /// Makes the block own nothing once it has been released.
+    ///
+    /// # Safety
+    /// The block is live, and its contents are no longer needed.
+    #[inline(always)]
+    pub unsafe fn clear(self) {
+        if !self.flags.any(Flags::FRESH) || !fresh::is_large(self.layout.size()) {
+            // SAFETY: this is the block.
+            unsafe { scrub::clear(self.start, self.layout.size()) };
+        }
+    }
+
+    /// # Safety
+    /// This block is new. It, and the one at `source`, have at least `size` bytes.
+    #[inline(always)]
+    pub unsafe fn copy_from(self, source: *const u8, size: usize) {
+        // SAFETY: a new block overlaps no other, and a fresh one is zeroed.
+        unsafe {
+            if self.flags.any(Flags::FRESH) {
+                scrub::copy_to_zeroed(source, self.start, size);
+            } else {
+                self.start.copy_from_nonoverlapping(source, size);
             }
         }
     }

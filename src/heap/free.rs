@@ -5,17 +5,15 @@ use std::alloc::Layout;
 use super::block::{self, Block};
 use super::errors::{HeapError, Misuse};
 use super::quarantine::{DEAD, Freed, QUARANTINE};
-use super::{ALWAYS_MOVED, Heap, Policy, audit, paged, recent, remove, scrub};
+use super::{Heap, Policy, audit, fresh, paged, recent, remove, scrub};
 use crate::options;
 use crate::stack::{self, StackId};
 use crate::sys;
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 
-/// A thread's first frees are of blocks that its spawner's stack, and its own start-up frames,
-/// still point at. Reused at once, as allocators like to, they would hide the thread's first leaks.
+/// A new thread learns who spawned it from a block of the spawner's, among its first frees.
 const EARLY_FREES: u64 = 8;
-const EARLY_FREE_BYTES: usize = 64 << 10;
 
 impl Heap<'_> {
     /// # Safety
@@ -40,7 +38,7 @@ impl Heap<'_> {
         // SAFETY: the record shows that the block is ours, and here that this is its layout.
         unsafe {
             if is_plain && record.has_layout(layout) && block.has_intact_tail() {
-                scrub::clear(start, layout.size());
+                block.clear();
                 block.release(self.0);
             } else {
                 self.free_with_care(start, layout, record, frees < EARLY_FREES);
@@ -50,11 +48,12 @@ impl Heap<'_> {
 
     #[cold]
     unsafe fn free_unknown(self, start: *mut u8, layout: Layout) {
-        if TABLE.has_gaps() {
-            // SAFETY: a block that got no record has the usual padding.
+        let address = sys::untagged(start.addr());
+        if !TABLE.has_gaps() {
+            audit::unknown_pointer(address, layout);
+        } else if !fresh::contains(address) {
+            // SAFETY: a block that got no record is fresh, or has the usual padding.
             unsafe { Block { start, layout, flags: Flags::NONE }.release(self.0) };
-        } else {
-            audit::unknown_pointer(sys::untagged(start.addr()), layout);
         }
     }
 
@@ -73,16 +72,10 @@ impl Heap<'_> {
             local.mode.set(Mode::User);
         }
         let size = record.size();
-        let bound = if record.flags().any(Flags::INTERNAL) {
-            // A report's memory would push the program's out of the quarantine.
-            0
-        } else if options.debug_heap {
-            options.quarantine_size_mb.saturating_mul(1 << 20)
-        } else if is_early && size <= ALWAYS_MOVED {
-            EARLY_FREE_BYTES
-        } else {
-            0
-        };
+        // A report's memory would push the program's out of the quarantine.
+        let is_quarantined = options.debug_heap && !record.flags().any(Flags::INTERNAL);
+        let bound =
+            if is_quarantined { options.quarantine_size_mb.saturating_mul(1 << 20) } else { 0 };
         let is_held = size < bound;
         // SAFETY: the block is ours, with the record's layout, and leaves by one of these ways.
         unsafe {
@@ -90,8 +83,10 @@ impl Heap<'_> {
             if is_paged {
                 return paged::retire(freed);
             }
-            if is_intact && is_held && options.debug_heap {
+            if is_intact && is_held {
                 start.write_bytes(DEAD, size);
+            } else if is_intact {
+                freed.block().clear();
             } else {
                 scrub::clear(start, size);
             }
@@ -107,9 +102,9 @@ impl Heap<'_> {
     /// Holds `freed` back, and releases older blocks until at most `bound` bytes are held.
     ///
     /// # Safety
-    /// The block is not used again. Under `debug_heap` it is filled with [`DEAD`].
+    /// The block is not used again. It is filled with [`DEAD`].
     unsafe fn quarantine(self, freed: Freed, bound: usize) {
-        let (local, debug_heap) = (thread::local(), options::get().debug_heap);
+        let local = thread::local();
         let (mut newcomer, mut is_over) = (Some(freed), true);
         while is_over {
             let leaving;
@@ -117,7 +112,7 @@ impl Heap<'_> {
             let Some(old) = leaving else { return };
             // SAFETY: a block is ours until it is released, which happens once.
             unsafe {
-                match debug_heap.then(|| old.damage()).flatten() {
+                match old.damage() {
                     Some(bytes) => {
                         HeapError::overwritten(bytes, old.record).after(&old).raise_for_the_run()
                     }

@@ -9,6 +9,8 @@ mod audit;
 mod block;
 mod errors;
 mod free;
+mod fresh;
+mod fresh_block;
 mod paged;
 mod policy;
 mod quarantine;
@@ -40,12 +42,15 @@ const ALWAYS_MOVED: usize = 1024;
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
     let quarantines = [&quarantine::QUARANTINE, &quarantine::PAGED_QUARANTINE].map(RawLock::of);
-    quarantines.into_iter().chain([RawLock::of(&errors::PRINTED)])
+    quarantines.into_iter().chain([RawLock::of(&errors::PRINTED)]).chain(fresh::locks())
 }
 
 /// Called once, before the first allocation.
-pub fn configure(options: &Options, inner_points_at_blocks: bool) {
-    block::configure(options, inner_points_at_blocks);
+pub fn configure(options: &Options, is_wrapping: bool) {
+    block::configure(options, is_wrapping || sys::MALLOC_POINTS_AT_BLOCKS);
+    if options.enabled && options.detect_leaks {
+        fresh_block::configure(is_wrapping);
+    }
     policy::configure(options);
 }
 
@@ -55,6 +60,7 @@ struct Call<'a> {
     local: &'a Local,
     /// The thread's mode when the call began.
     mode: Mode,
+    wants_fresh: bool,
     policy: &'a Policy,
 }
 
@@ -74,50 +80,41 @@ impl Heap<'_> {
 
     #[inline(never)]
     pub fn allocate_any(self, local: &Local, layout: Layout, zeroed: bool) -> *mut u8 {
-        self.allocate_for(Call::new(local, &Policy::current()), layout, zeroed)
+        self.allocate_for(Call::new(local, &Policy::current(), layout.size()), layout, zeroed)
     }
 
-    #[inline(always)]
+    #[cfg_attr(debug_assertions, inline)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn allocate_for(self, call: Call<'_>, layout: Layout, zeroed: bool) -> *mut u8 {
         let Some(block) = self.obtain(call, layout, Flags::NONE, zeroed) else {
             return null_mut();
         };
         if !zeroed {
-            // SAFETY: the block is new, and `layout.size()` bytes long.
-            unsafe { scrub::prepare(block.start, layout.size(), call.fills()) };
+            // SAFETY: the block is new.
+            unsafe { block.prepare(0, call.fills()) };
         }
         self.track(call, block)
     }
 
     #[cfg_attr(debug_assertions, inline)]
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn obtain(
-        self,
-        call: Call<'_>,
-        layout: Layout,
-        mut flags: Flags,
-        zeroed: bool,
-    ) -> Option<Block> {
-        let Call { local, mode, policy } = call;
+    fn obtain(self, call: Call<'_>, layout: Layout, flags: Flags, zeroed: bool) -> Option<Block> {
+        let Call { local, mode, wants_fresh, policy } = call;
         if policy.guard_pages != 0 && matches!(mode, Mode::User) {
             if let Some(block) = paged::obtain(local, policy.guard_pages, layout, flags) {
                 return Some(block);
             }
         }
-        let is_checked = local.flags.get().any(Flags::CHECKED) && matches!(mode, Mode::User);
-        if sys::ISOLATES_CHECKS && is_checked && !policy.debug_heap {
-            if let Some(block) = paged::isolate(local, layout, flags) {
-                return Some(block);
-            }
-        }
-        // Only a block that `realloc` always moves is shifted: one that is resized in place could be
-        // left with no record, and then nothing would tell of its shift.
-        if is_checked && layout.size() <= ALWAYS_MOVED {
-            flags = flags | Flags::SHIFTED;
+        if wants_fresh {
+            return Block::obtain_fresh(self.0, layout, flags, zeroed, policy);
         }
         match Block::obtain(self.0, layout, flags, zeroed, policy) {
+            Some(block) => {
+                fresh_block::avoid_if_low(local, block);
+                Some(block)
+            }
             None if mode == Mode::Internal => self.obtain_stubbornly(layout, flags, zeroed),
-            block => block,
+            None => None,
         }
     }
 
@@ -149,7 +146,7 @@ impl Heap<'_> {
         remove(thread::local(), block.start);
         // SAFETY: the block is ours, and the program never sees it.
         unsafe {
-            scrub::clear(block.start, block.layout.size());
+            block.clear();
             block.release(self.0);
         }
         null_mut()
@@ -160,7 +157,7 @@ impl Heap<'_> {
     fn leave_untracked(self, start: *mut u8, layout: Layout, flags: Flags) -> *mut u8 {
         let block = Block { start, layout, flags };
         TABLE.note_gap();
-        if !block.flags.any(Flags::SHIFTED | Flags::PAGED) {
+        if !block.flags.any(Flags::FRESH | Flags::PAGED) {
             return block.start;
         }
         let plain = Block::obtain(self.0, block.layout, Flags::NONE, false, &Policy::current());
@@ -177,16 +174,25 @@ impl Heap<'_> {
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    fn new(local: &'a Local, policy: &'a Policy) -> Self {
-        Self { local, mode: local.mode.get(), policy }
+    fn new(local: &'a Local, policy: &'a Policy, size: usize) -> Self {
+        let mode = local.mode.get();
+        let wants_fresh = matches!(mode, Mode::User)
+            && (fresh_block::is_wanted(local) || fresh_block::is_free_of_cost(size));
+        Self { local, mode, wants_fresh, policy }
     }
 
     /// Most calls are like this one, of which the compiler knows nearly everything.
     #[inline(always)]
     fn usual(local: &'a Local, layout: Layout) -> Option<Self> {
         let is_small = layout.size() <= ALWAYS_MOVED && layout.align() <= 16;
-        if is_small && matches!(local.mode.get(), Mode::User) && Policy::is_usual() {
-            return Some(Self { local, mode: Mode::User, policy: &Policy::USUAL });
+        let is_users = matches!(local.mode.get(), Mode::User);
+        if is_small && is_users && Policy::is_usual() && !fresh_block::is_wanted(local) {
+            return Some(Self {
+                local,
+                mode: Mode::User,
+                wants_fresh: false,
+                policy: &Policy::USUAL,
+            });
         }
         None
     }
@@ -212,7 +218,7 @@ impl<'a> Call<'a> {
 
     #[inline(always)]
     fn describe(self, block: Block) -> Option<(Record, u64)> {
-        let Self { local, mode, policy } = self;
+        let Self { local, mode, policy, .. } = self;
         let (flags, stack, (stamp, number)) = match mode {
             Mode::User => {
                 let (stamp, number) = local.stamp()?;

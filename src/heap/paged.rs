@@ -29,29 +29,15 @@ pub fn pages(block: Range<usize>) -> Range<usize> {
 #[cold]
 pub fn obtain(local: &Local, one_in: u64, layout: Layout, flags: Flags) -> Option<Block> {
     let turn = local.unpaged_run.replace((local.unpaged_run.get() + 1) % one_in);
-    if turn == 0 { map(layout, flags, 0) } else { None }
+    if turn == 0 { map(layout, flags) } else { None }
 }
 
-/// Gives a check's first blocks pages of their own. Where all threads share one heap, an address is
-/// reused at once, and the dangling pointers of other tests would hide this one's leaks.
-#[cold]
-pub fn isolate(local: &Local, layout: Layout, flags: Flags) -> Option<Block> {
-    /// So that a small overrun is survived, as in any other block.
-    const SLACK: usize = 16;
-    local.blocks_to_isolate.set(local.blocks_to_isolate.get().checked_sub(1)?);
-    if layout.align() <= SLACK && layout.size() <= super::ALWAYS_MOVED {
-        map(layout, flags, SLACK)
-    } else {
-        None
-    }
-}
-
-fn map(layout: Layout, flags: Flags, slack: usize) -> Option<Block> {
+fn map(layout: Layout, flags: Flags) -> Option<Block> {
     let page = sys::page_size();
     if layout.align() > page || !Record::can_hold(layout) {
         return None;
     }
-    let size = layout.pad_to_align().size() + slack;
+    let size = layout.pad_to_align().size();
     let usable = size.checked_next_multiple_of(page)?;
     // Each takes two mappings, and half of all are left to the program.
     let has_room = MAPPED.load(Relaxed) < (sys::max_mappings() / 4).min(MAX_MAPPED);

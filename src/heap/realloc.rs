@@ -4,12 +4,12 @@ use std::alloc::Layout;
 use std::ptr::null_mut;
 
 use super::block::{self, Block};
-use super::{ALWAYS_MOVED, Call, Heap, Policy, audit, insert, remove, scrub, watch};
+use super::{ALWAYS_MOVED, Call, Heap, Policy, audit, fresh_block, insert, remove, scrub, watch};
 use crate::freeze::InFlight;
 use crate::options;
-use crate::sys;
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
+use crate::{stack, sys};
 
 /// Up to this size a block moves if its size changes by a quarter, which keeps growth linear.
 const OFTEN_MOVED: usize = 1 << 20;
@@ -29,7 +29,7 @@ impl Heap<'_> {
             return null_mut();
         };
         let policy = Policy::current();
-        let call = Call::new(local, &policy);
+        let call = Call::new(local, &policy, new_size);
         let address = sys::untagged(start.addr());
         let mut kept = if layout.size() < new_size { layout.size() } else { new_size };
         let mut flags = Flags::NONE;
@@ -41,11 +41,11 @@ impl Heap<'_> {
                 kept = old.size();
             }
             let is_big_step = layout.size().abs_diff(new_size) >= kept / 4;
-            if kept > ALWAYS_MOVED && (kept > OFTEN_MOVED || !is_big_step) && old.has_layout(layout)
-            {
+            let may_stay = kept > ALWAYS_MOVED && (kept > OFTEN_MOVED || !is_big_step);
+            if may_stay && old.has_layout(layout) && !enters_a_check(call, &old) {
                 // SAFETY: the record shows that the block is ours.
-                let resized = unsafe { self.resize(call, start, old, new_layout) };
-                if let Some(resized) = resized {
+                let resize = || unsafe { self.resize(call, start, old, new_layout) };
+                if let Some(resized) = stack::aside_if_unoptimised(resize) {
                     return resized;
                 }
             }
@@ -55,15 +55,9 @@ impl Heap<'_> {
             return null_mut();
         }
 
-        // One of the two copies is recorded at every moment, so a scan finds what the block owns.
-        let Some(moved) = self.obtain(call, new_layout, flags, false) else {
-            return null_mut();
-        };
-        // SAFETY: the blocks are distinct and at least `kept` bytes long; the old one is given up.
+        // SAFETY: the block is the caller's, and both it and the new layout have `kept` bytes.
         unsafe {
-            moved.start.copy_from_nonoverlapping(start, kept);
-            scrub::prepare(moved.start.add(kept), new_size - kept, call.fills());
-            let moved = self.track(call, moved);
+            let moved = self.copy(call, start, kept, new_layout, flags);
             if !moved.is_null() {
                 self.free(local, start, layout);
             }
@@ -71,7 +65,27 @@ impl Heap<'_> {
         }
     }
 
-    /// Uses the inner allocator's `realloc`. `None` if the block has to move instead.
+    /// Allocates and records a copy of the `kept` bytes at `start`. So one of the two copies has a
+    /// record at every moment, and a scan finds what the block owns.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn copy(
+        self,
+        call: Call<'_>,
+        start: *mut u8,
+        kept: usize,
+        layout: Layout,
+        flags: Flags,
+    ) -> *mut u8 {
+        let Some(copy) = self.obtain(call, layout, flags, false) else { return null_mut() };
+        // SAFETY: the blocks are distinct, and at least `kept` bytes long.
+        unsafe {
+            copy.copy_from(start, kept);
+            copy.prepare(kept, call.fills());
+        }
+        self.track(call, copy)
+    }
+
+    /// Uses the `realloc` of the block's own allocator. `None` if the block has to move instead.
     #[inline(never)]
     unsafe fn resize(
         self,
@@ -81,17 +95,20 @@ impl Heap<'_> {
         layout: Layout,
     ) -> Option<*mut u8> {
         let (local, options) = (call.local, options::get());
-        let block = Block { start, layout: old.layout(), flags: old.flags().only(Flags::IGNORED) };
+        let block = Block {
+            start,
+            layout: old.layout(),
+            flags: old.flags().only(Flags::IGNORED | Flags::FRESH),
+        };
         // A refusal cannot be undone afterwards, and `free` is what reports damage.
-        let is_plain =
-            !old.flags().any(Flags::PAGED | Flags::SHIFTED) && options.fail_alloc.is_empty();
+        let is_plain = !old.flags().any(Flags::PAGED) && options.fail_alloc.is_empty();
         // SAFETY: the block is live, so its guards can be read.
         if !is_plain || unsafe { block::damage_now(&old) }.is_some() {
             return None;
         }
         let permit = InFlight::new()?;
         remove(local, start)?;
-        // SAFETY: the block is ours, and has the usual padding.
+        // SAFETY: the block is ours, and is not paged.
         let Some(resized) = (unsafe { block.resize(self.0, layout, call.policy) }) else {
             if old.flags().any(Flags::CHECKED) {
                 thread::count_allocation(old.stamp);
@@ -103,9 +120,9 @@ impl Heap<'_> {
             // A move is tried again and again for our own blocks.
             return (call.mode == Mode::User).then(null_mut);
         };
-        if let Some(added) = layout.size().checked_sub(old.size()) {
+        if layout.size() > old.size() {
             // SAFETY: these bytes are the new end of the block.
-            unsafe { scrub::prepare(resized.start.add(old.size()), added, call.fills()) };
+            unsafe { resized.prepare(old.size(), call.fills()) };
         }
         match call.record(resized) {
             Some((record, number)) => {
@@ -118,4 +135,14 @@ impl Heap<'_> {
         }
         Some(resized.start)
     }
+}
+
+/// A check is about to answer for an older block, which should therefore move to a fresh address. A
+/// wrapped allocator would notice that, and a huge block would take its memory twice.
+fn enters_a_check(call: Call<'_>, old: &Record) -> bool {
+    call.wants_fresh
+        && call.local.flags.get().any(Flags::CHECKED)
+        && !old.flags().any(Flags::CHECKED | Flags::FRESH)
+        && !fresh_block::holds_tokens()
+        && old.size() < scrub::HUGE
 }

@@ -1,32 +1,14 @@
 //! Keeps stale pointers out of recycled memory, where they would hide leaks.
 
-use crate::sys;
+use std::ffi::{c_int, c_void};
+use std::hint::black_box;
 
-/// The CRT's fill for new memory.
-const NEW: u8 = 0xCD;
-/// So much of every block is cleared, whatever it holds.
-const ALWAYS: usize = 2048;
-/// Allocators map larger blocks afresh, and touching them would commit their pages.
+/// Allocators map larger blocks afresh and unmap them again, and reading one would take long.
 pub const HUGE: usize = 32 << 20;
-const STRIDE: usize = 2048;
+/// No platform has smaller pages.
+const PAGE: usize = 4096;
 
-/// Clears what the inner allocator left in a new block: its own links, and C's freed data.
-///
-/// # Safety
-/// `block` is valid for writing `size` bytes.
-#[inline(always)]
-pub unsafe fn prepare(block: *mut u8, size: usize, fill: bool) {
-    // SAFETY: both write at most `size` bytes.
-    unsafe {
-        if fill {
-            block.write_bytes(NEW, size);
-        } else if size < HUGE {
-            block.write_bytes(0, if size < ALWAYS { size } else { ALWAYS });
-        }
-    }
-}
-
-/// Clears a block that is about to be freed.
+/// Writes only to pages that hold something, so that untouched ones stay untouched.
 ///
 /// # Safety
 /// `block` is valid for writing `size` bytes.
@@ -34,35 +16,86 @@ pub unsafe fn prepare(block: *mut u8, size: usize, fill: bool) {
 pub unsafe fn clear(block: *mut u8, size: usize) {
     // SAFETY: both stay within `size` bytes.
     unsafe {
-        if size <= ALWAYS {
+        if size <= PAGE {
             block.write_bytes(0, size);
         } else if size < HUGE {
-            clear_used_part(block, size);
+            visit_written(block, size, |at, length| block.add(at).write_bytes(0, length));
         }
     }
     // Or the optimiser would drop the writes, as dead before a free.
-    std::hint::black_box(block);
+    black_box(block);
 }
 
-/// Stops at the first long stretch that looks unused, so the cost follows what the program wrote.
-#[inline(never)]
-unsafe fn clear_used_part(block: *mut u8, size: usize) {
-    const WORD: usize = size_of::<usize>();
-    let mut offset = 0;
-    let mut unused_strides = 0;
-    while offset < size && unused_strides < 4 {
-        let length = STRIDE.min(size - offset);
-        let first_word = (block.addr() + offset).next_multiple_of(WORD);
-        // SAFETY: 16 words from `first_word` lie inside a whole stride, and so inside the block.
-        let sample =
-            || (0..16).any(|word| unsafe { sys::load_word(first_word + word * WORD) } != 0);
-        if offset == 0 || length < STRIDE || sample() {
-            // SAFETY: `offset + length` is at most `size`.
-            unsafe { block.add(offset).write_bytes(0, length) };
-            unused_strides = 0;
-        } else {
-            unused_strides += 1;
+/// Copies to memory that is zeroed, and leaves it untouched where it would stay zero.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub unsafe fn copy_to_zeroed(from: *const u8, to: *mut u8, size: usize) {
+    // SAFETY: each piece lies within `size` bytes.
+    unsafe {
+        if size <= PAGE {
+            return to.copy_from_nonoverlapping(from, size);
         }
-        offset += length;
+        visit_written(from, size, |at, length| {
+            to.add(at).copy_from_nonoverlapping(from.add(at), length)
+        });
+    }
+}
+
+/// # Safety
+/// `start` is valid for reading `length` bytes, which are a page at most.
+unsafe fn is_zeroed(start: *const u8, length: usize) -> bool {
+    static ZEROS: [u8; PAGE] = [0; PAGE];
+    unsafe extern "C" {
+        /// It reads uninitialised bytes as they are, which Rust code may not.
+        fn memcmp(first: *const c_void, second: *const c_void, length: usize) -> c_int;
+    }
+    // SAFETY: both have that many bytes.
+    unsafe { memcmp(black_box(start).cast(), ZEROS.as_ptr().cast(), length) == 0 }
+}
+
+/// # Safety
+/// `start` is valid for reading 4,096 bytes.
+pub unsafe fn is_written(start: *const u8) -> bool {
+    // SAFETY: the caller's promise is passed on.
+    !unsafe { is_zeroed(start, PAGE) }
+}
+
+/// Passes on the offset and the length of each run of pages that are not all zeros.
+///
+/// # Safety
+/// `block` is valid for reading `size` bytes.
+#[inline(never)]
+unsafe fn visit_written(block: *const u8, size: usize, mut visit: impl FnMut(usize, usize)) {
+    let (mut run_start, mut at) = (0, 0);
+    while at < size {
+        let length = (PAGE - (block.addr() + at) % PAGE).min(size - at);
+        // SAFETY: these bytes lie in the block.
+        if unsafe { is_zeroed(block.add(at), length) } {
+            if run_start < at {
+                visit(run_start, at - run_start);
+            }
+            run_start = at + length;
+        }
+        at += length;
+    }
+    visit(run_start, size - run_start);
+}
+
+#[test]
+fn a_few_bytes_anywhere_are_copied_and_cleared() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..300 {
+        let size = random.usize(1..20 * PAGE);
+        let (mut block, mut copy) = (vec![0_u8; size + 2], vec![0_u8; size + 2]);
+        (0..random.usize(..6)).for_each(|_| block[random.usize(1..=size)] = 7);
+        let expected = block.clone();
+        (block[0], block[size + 1]) = (9, 9);
+        // SAFETY: both have `size` bytes after their first.
+        unsafe {
+            copy_to_zeroed(block.as_ptr().add(1), copy.as_mut_ptr().add(1), size);
+            clear(block.as_mut_ptr().add(1), size);
+        }
+        assert!(copy == expected && block == [vec![9], vec![0; size], vec![9]].concat());
     }
 }

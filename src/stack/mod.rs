@@ -12,7 +12,7 @@ pub use depot::{StackId, count, frames_of};
 pub use outermost::{outermost, outermost_of};
 pub use rules::Rule;
 pub use sampler::Sampler;
-pub use side::{Room, on_new_stack, on_side_stack, with_room};
+pub use side::{Room, aside_if_unoptimised, on_new_stack, on_side_stack, with_room};
 use unwind::Stack;
 
 use crate::lock::RawLock;
@@ -23,7 +23,7 @@ use crate::thread::{self, Local};
 /// The most frames that `malloc_context_size` can ask for.
 pub const MAX_CONTEXT: usize = 256;
 /// Recorded on top of what the user asks for, since reports hide the tracker's own frames.
-const OWN_FRAMES: usize = 3;
+const OWN_FRAMES: usize = if cfg!(debug_assertions) { 5 } else { 3 };
 const MAX_FRAMES: usize = MAX_CONTEXT + OWN_FRAMES;
 
 /// How many more of the tracker's frames there can be when it has switched stacks.
@@ -56,7 +56,7 @@ pub fn capture(local: &Local, context_size: usize) -> StackId {
         if let Some(stack) = Stack::above(start, local.stack()) {
             return match cache::find(stack) {
                 Ok(id) => id,
-                Err(miss) => unwind(stack, context_size, miss),
+                Err(miss) => aside_if_unoptimised(|| unwind(stack, context_size, miss)),
             };
         }
     }

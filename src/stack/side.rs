@@ -71,7 +71,7 @@ fn run_on(mut stack: SideStack, work: &mut dyn FnMut()) {
 }
 
 /// Runs a part of the allocator that needs much stack. If no side stack can be had, it runs here.
-/// The thread must hold none of the tracker's locks.
+/// The thread must not hold the lock of our mappings.
 #[cold]
 #[inline(never)]
 pub fn on_side_stack<T>(work: impl FnOnce() -> T) -> T {
@@ -107,4 +107,11 @@ pub fn on_new_stack<T>(work: impl FnOnce() -> T) -> Option<T> {
 #[inline(always)]
 pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
     if thread::local().room.is_ample() { work() } else { on_side_stack(work) }
+}
+
+/// Runs a rare step of the allocator. Unoptimised, such a step needs more stack than a coroutine may
+/// have, and a coroutine on a local array cannot be told from its thread.
+#[inline(always)]
+pub fn aside_if_unoptimised<T>(work: impl FnOnce() -> T) -> T {
+    if cfg!(debug_assertions) { on_side_stack(work) } else { work() }
 }

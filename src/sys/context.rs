@@ -1,7 +1,5 @@
 //! What a thread holds outside the heap and the statics.
 
-use std::ops::Range;
-
 use super::platform::visit_frames;
 
 const MAX_REGISTERS: usize = 32;
@@ -62,8 +60,10 @@ pub enum RootFrame {
 }
 
 impl RootFrame {
-    /// Unwinds to that frame. The frames on `side_stack` are the tracker's own.
-    pub fn context(self, side_stack: &Range<usize>) -> Option<Context> {
+    /// Unwinds to that frame.
+    pub fn context(self) -> Option<Context> {
+        /// A frame that is further above the local than this lies on a side stack.
+        const MAX_FRAME_BYTES: usize = 64 << 10;
         /// The C library's `exit` is never further away than this many frames.
         const MAX_DEPTH: usize = 24;
         let (above, exits, max_depth) = match self {
@@ -74,9 +74,8 @@ impl RootFrame {
         };
         let (mut found, mut callee_exits, mut depth) = (None, false, 0);
         visit_frames(&mut |context, function| {
-            let stack_pointer = context.frame.stack_pointer;
-            let is_ours = (side_stack.start..=side_stack.end).contains(&stack_pointer);
-            if callee_exits || (found.is_none() && !is_ours && stack_pointer > above) {
+            let height = context.frame.stack_pointer.wrapping_sub(above);
+            if callee_exits || (found.is_none() && (1..MAX_FRAME_BYTES).contains(&height)) {
                 found = Some(context);
             }
             callee_exits = function != 0 && exits.contains(&function);

@@ -59,6 +59,8 @@ pub use platform::{HAS_RULES, code_version, is_permanent_code, may_unwind, modul
 pub use platform::{HAS_SCAN, HeldHeap, MemoryMap, Reader, World, is_readable, visit_nearby_roots};
 // Memory.
 pub use platform::{MALLOC_POINTS_AT_BLOCKS, map, page_size, prefer_huge_pages, unmap};
+// Memory at addresses of our choice.
+pub use platform::placed;
 // Output.
 pub use platform::{TERMINALS_TAKE_COLOR, stdout_is_terminal, write_stderr, write_stdout};
 // Threads.
@@ -77,9 +79,6 @@ pub use platform::{
 #[cfg(all(unix, not(miri)))]
 pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 pub use weak::leakhound_break_alloc;
-
-/// Whether a check's first blocks get pages of their own.
-pub const ISOLATES_CHECKS: bool = HAS_SCAN && cfg!(windows);
 
 /// Whether Miri, Valgrind or a sanitizer is watching the program. Our padding would hide errors
 /// from it, and our reads of freed and unused memory would seem to be errors.

@@ -6,6 +6,7 @@
 mod record;
 mod totals;
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +16,7 @@ pub use totals::{Balance, Totals};
 
 use crate::lock::{Mutex, RawLock};
 use crate::memory::{OutOfMemory, Private};
+use crate::stack;
 
 pub const REGION_BITS: u32 = 16;
 const SHARDS: usize = 4096;
@@ -59,7 +61,10 @@ impl Shard {
         let records = self.records.get_or_insert_with(|| HashTable::new_in(Private));
         // A small table is kept half empty, so that its probes end in their first group.
         let room = if records.len() < SMALL_TABLE { records.len() + 1 } else { 1 };
-        records.try_reserve(room, |record| hash(record.address())).map_err(|_| OutOfMemory)?;
+        if records.capacity() - records.len() < room {
+            let grow = || records.try_reserve(room, |record| hash(record.address()));
+            stack::aside_if_unoptimised(grow).map_err(|_| OutOfMemory)?;
+        }
         Ok(records)
     }
 
@@ -122,6 +127,26 @@ impl Table {
     pub fn get(&self, address: usize) -> Option<Record> {
         let shard = self.shard(address).lock();
         shard.records.as_ref()?.find(hash(address), |r| r.address() == address).copied()
+    }
+
+    /// Shrinks the shards of `addresses` if they are mostly empty. Fresh addresses wander through all
+    /// the shards, and each would otherwise stay as large as it ever was.
+    #[cold]
+    pub fn trim(&self, addresses: Range<usize>) {
+        let rehash = |record: &Record| hash(record.address());
+        for address in addresses.step_by(1 << REGION_BITS) {
+            let mut shard = self.shard(address).lock();
+            let is_sparse = |all: &&mut HashTable<_, _>| all.capacity() > 8 * all.len() + 16;
+            let Some(records) = shard.records.as_mut().filter(is_sparse) else { continue };
+            // `shrink_to_fit` would abort if there were no memory.
+            let mut smaller = HashTable::new_in(Private);
+            if smaller.try_reserve(records.len(), rehash).is_ok() {
+                records
+                    .iter()
+                    .for_each(|record| _ = smaller.insert_unique(rehash(record), *record, rehash));
+                *records = smaller;
+            }
+        }
     }
 
     /// Does nothing if the block has been freed since `record` was read.

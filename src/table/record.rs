@@ -19,8 +19,8 @@ impl Flags {
     pub const CHECKED: Self = Self(1 << 8);
     /// A check has reported it.
     pub const REPORTED: Self = Self(1 << 9);
-    /// It has extra padding in front.
-    pub const SHIFTED: Self = Self(1 << 10);
+    /// It lies at an address that no earlier block has had.
+    pub const FRESH: Self = Self(1 << 10);
     /// It has pages of its own, and ends against an inaccessible one.
     pub const PAGED: Self = Self(1 << 11);
 

@@ -1,6 +1,5 @@
 //! Who allocated a block, when, and under which check.
 
-mod decoys;
 mod label;
 mod local;
 mod registry;
@@ -8,7 +7,7 @@ mod spans;
 pub mod sweep;
 
 pub use label::ThreadLabel;
-pub use local::{Local, Mode, internally, spawn_helper};
+pub use local::{FRESH_CREDIT, Local, Mode, internally, spawn_helper};
 pub use registry::{
     ThreadEntry, forget_other_threads, has_user_threads, is_running, known_threads,
 };

@@ -74,7 +74,7 @@ tests! {
     fn allocating_checking_and_exiting_with_little_stack_left() {
         const WORK: [(usize, fn()); 4] = [
             (4000, || black_box(vec![1_u8; 10]).reserve(5000)),
-            (4000, || assert_eq!(leakhound::leaks().bytes(), 33)),
+            (5000, || assert_eq!(leakhound::leaks().bytes(), 33)),
             (7000, || assert_eq!(leakhound::find_leaks(|| leak(20)).1.bytes(), 20)),
             (5000, || std::process::exit(0)),
         ];
@@ -84,7 +84,9 @@ tests! {
                 let (left, work) = WORK[number("WHICH")];
                 thread::spawn(move || with_stack_left(left, &work)).join().unwrap();
             });
-            program.env("WHICH", which.to_string()).run().leaks(33, 1);
+            let run = program.env("WHICH", which.to_string()).run();
+            assert_eq!(run.status.code(), Some(23), "case {which}: {}", run.stderr);
+            run.leaks(33, 1);
         }
     }
 

@@ -5,6 +5,7 @@ mod exit;
 mod faults;
 mod maps;
 mod modules;
+pub mod placed;
 mod procfs;
 mod reader;
 mod registers;

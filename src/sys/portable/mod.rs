@@ -3,6 +3,7 @@
 //! `RUSTFLAGS="--cfg leakhound_portable"` selects this on any platform.
 
 mod no_scan;
+pub mod placed;
 #[cfg(any(not(unix), miri))]
 mod plain;
 

@@ -6,10 +6,10 @@ use std::ptr::{NonNull, null, null_mut};
 
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::Memory::{
-    GetProcessHeap, HEAP_ZERO_MEMORY, HeapAlloc, HeapFree, HeapWalk, MEM_COMMIT, MEM_FREE,
-    MEM_PRIVATE, MEM_RELEASE, MEM_RESERVE, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READWRITE,
-    PAGE_EXECUTE_WRITECOPY, PAGE_GUARD, PAGE_NOACCESS, PAGE_NOCACHE, PAGE_READONLY, PAGE_READWRITE,
-    PAGE_WRITECOMBINE, PAGE_WRITECOPY, PROCESS_HEAP_ENTRY, VirtualAlloc, VirtualFree, VirtualQuery,
+    GetProcessHeap, HeapWalk, MEM_COMMIT, MEM_PRIVATE, MEM_RELEASE, MEM_RESERVE,
+    MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READWRITE, PAGE_EXECUTE_WRITECOPY, PAGE_GUARD,
+    PAGE_NOACCESS, PAGE_NOCACHE, PAGE_READONLY, PAGE_READWRITE, PAGE_WRITECOMBINE, PAGE_WRITECOPY,
+    PROCESS_HEAP_ENTRY, VirtualAlloc, VirtualFree, VirtualQuery,
 };
 use windows_sys::Win32::System::SystemServices::{
     PROCESS_HEAP_ENTRY_BUSY, PROCESS_HEAP_REGION, PROCESS_HEAP_UNCOMMITTED_RANGE,
@@ -38,34 +38,6 @@ pub unsafe fn unmap(start: NonNull<u8>, _: usize) {
 }
 
 pub fn prefer_huge_pages(_: NonNull<u8>, _: usize) {}
-
-/// Without high-entropy ASLR, as under Wine, the heap lies at addresses as small as everyday
-/// integers, which then hide leaks by the dozen. This takes up the low addresses that are free.
-pub fn raise_the_heap() {
-    /// Above every 32-bit integer, and an unlikely pair of them.
-    const FLOOR: usize = 0x1_5A7B_0000;
-    const GRANULE: usize = 64 << 10;
-    // SAFETY: reserving free addresses replaces nothing, and only our own block is freed.
-    unsafe {
-        let heap = GetProcessHeap();
-        if heap.addr() >= FLOOR {
-            return;
-        }
-        let low = Region::all_from(GRANULE).take_while(|region| region.range().start < FLOOR);
-        for free in low.filter(|region| region.0.State == MEM_FREE).map(|region| region.range()) {
-            let start = free.start.next_multiple_of(GRANULE);
-            if let Some(length @ 1..) = free.end.min(FLOOR).checked_sub(start) {
-                VirtualAlloc(start as *const _, length, MEM_RESERVE, PAGE_NOACCESS);
-            }
-        }
-        for size in [GRANULE, 4096, 256, 16] {
-            let mut blocks = (0..1024).map(|_| HeapAlloc(heap, HEAP_ZERO_MEMORY, size));
-            if let Some(high) = blocks.find(|block| block.addr() >= FLOOR) {
-                HeapFree(heap, 0, high);
-            }
-        }
-    }
-}
 
 /// Pages that are alike in state and protection.
 pub struct Region(MEMORY_BASIC_INFORMATION);

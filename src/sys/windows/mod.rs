@@ -4,6 +4,7 @@ mod exit;
 mod faults;
 mod memory;
 mod modules;
+pub mod placed;
 mod process;
 mod switch;
 mod thread;
@@ -35,7 +36,6 @@ pub const TERMINALS_TAKE_COLOR: bool = false;
 
 pub fn install_hooks() {
     thread::note_main_thread();
-    memory::raise_the_heap();
     exit::intercept();
 }
 

@@ -94,7 +94,6 @@ impl Local {
     }
 
     pub(super) fn finish_starting(&self) {
-        self.decoys.take();
         if !sys::has_signal_stack() {
             registry::note_no_signal_stack();
         }
@@ -127,7 +126,6 @@ impl Local {
         self.busy(|| {
             self.life.set(Life::Ended);
             self.balance.publish();
-            self.decoys.release();
             self.limit.set(self.next.get().offset);
             SPANS.lock().close(self.next.get().span);
             let tombstone =

@@ -8,13 +8,12 @@ use std::ops::Range;
 
 pub use life::spawn_helper;
 
-use super::decoys::Decoys;
 use super::{Stamp, ThreadLabel, local};
 use crate::stack::{Room, Sampler};
 use crate::table::{Balance, Flags};
 
-/// Each costs several system calls, on the platforms that isolate a check's blocks.
-const ISOLATED_BLOCKS: u16 = 256;
+/// How many bytes of fresh addresses a thread gets when it starts, and again with each check.
+pub const FRESH_CREDIT: usize = if crate::sys::HAS_SCAN { 1 << 20 } else { 0 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Mode {
@@ -54,7 +53,8 @@ pub struct Local {
     pub frees: Cell<u64>,
     /// Allocations since the last one that got a guard page.
     pub unpaged_run: Cell<u64>,
-    pub blocks_to_isolate: Cell<u16>,
+    /// While some is left, the thread's blocks get fresh addresses outside checks too.
+    pub fresh_credit: Cell<usize>,
     pub room: Room,
     pub sampler: Sampler,
     pub balance: Balance,
@@ -74,7 +74,6 @@ pub struct Local {
     spawner: Cell<Option<u32>>,
     started_by_std: Cell<bool>,
     tombstone: Cell<usize>,
-    decoys: Decoys,
 }
 
 impl Local {
@@ -89,7 +88,7 @@ impl Local {
             is_starting_tracker: Cell::new(false),
             frees: Cell::new(0),
             unpaged_run: Cell::new(0),
-            blocks_to_isolate: Cell::new(ISOLATED_BLOCKS),
+            fresh_credit: Cell::new(FRESH_CREDIT),
             room: Room::new(),
             sampler: Sampler::new(),
             balance: Balance::new(),
@@ -106,7 +105,6 @@ impl Local {
             spawner: Cell::new(None),
             started_by_std: Cell::new(false),
             tombstone: Cell::new(0),
-            decoys: Decoys::new(),
         }
     }
 

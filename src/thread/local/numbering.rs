@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{ISOLATED_BLOCKS, Life, Local};
+use super::{FRESH_CREDIT, Life, Local};
 use crate::memory::OutOfMemory;
 use crate::stack;
 use crate::table::Flags;
@@ -111,7 +111,7 @@ impl Local {
 
     /// Makes a new check the owner of what this thread, and those that it spawns, allocate.
     pub fn begin_check(&self) -> Result<CheckId, OutOfMemory> {
-        self.blocks_to_isolate.set(ISOLATED_BLOCKS);
+        self.fresh_credit.set(FRESH_CREDIT);
         self.busy(|| {
             self.register();
             if matches!(self.life.get(), Life::Starting { .. }) {

@@ -1,0 +1,152 @@
+//! Cuts small blocks from segments, one after another.
+//!
+//! A thread uses one of a few lanes, and each lane has one open segment. One live block keeps its
+//! whole page, so the memory that is wasted in this way has a budget.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::addresses;
+use super::ledger::{Ledger, MAX_PAGES};
+use crate::lock::{Mutex, RawLock};
+use crate::table::TABLE;
+use crate::thread::{FRESH_CREDIT, Local};
+use crate::{stack, sys};
+
+const LENGTH: usize = MAX_PAGES * 4096;
+/// Left free after the header and at the end, so that a small overrun is survived and reported.
+const MARGIN: usize = 64;
+/// How many bytes may be mapped beyond the live ones and a quarter more.
+const BUDGET: isize = 28 << 20;
+/// A thread with credit may go further, so that one wasteful test does not spoil all the others.
+const BUDGET_WITH_CREDIT: isize = 52 << 20;
+
+static LANES: [Lane; 16] =
+    [const { Lane { open: Mutex::new(Open { segment: 0, cut: 0 }), waste: AtomicIsize::new(0) } };
+        16];
+
+#[repr(align(64))]
+struct Lane {
+    /// This lock also guards the ledgers of all the lane's segments.
+    open: Mutex<Open>,
+    /// Its share of the budget. It is written only under the lock.
+    waste: AtomicIsize,
+}
+
+struct Open {
+    /// 0 if there is none. An address in a static is a root, but this one points at no block.
+    segment: usize,
+    /// The offset up to which blocks have been cut.
+    cut: usize,
+}
+
+/// Starts each segment.
+struct Header {
+    ledger: Ledger,
+    lane: &'static Lane,
+}
+
+pub fn locks() -> impl Iterator<Item = &'static RawLock> {
+    LANES.iter().map(|lane| RawLock::of(&lane.open))
+}
+
+fn header_of(segment: usize) -> *mut Header {
+    std::ptr::with_exposed_provenance_mut(segment)
+}
+
+/// The mode is `Busy`. `length` and `align` are at most a quarter of a segment.
+pub fn allocate(local: &Local, length: usize, align: usize) -> Option<usize> {
+    let lane = &LANES[local.serial() as usize % LANES.len()];
+    let mut open = lane.open.lock();
+    if open.segment == 0 || open.cut + align + length > LENGTH - MARGIN {
+        let has_credit = (1..=FRESH_CREDIT).contains(&local.fresh_credit.get());
+        stack::aside_if_unoptimised(|| lane.replace(&mut open, has_credit))?;
+    }
+    let offset = (open.cut + align - 1) & !(align - 1);
+    open.cut = offset + length;
+    // SAFETY: an open segment is mapped, and the lock guards its ledger.
+    unsafe { (*header_of(open.segment)).ledger.add(offset..offset + length) };
+    lane.add_waste(-allowance(length));
+    Some(open.segment + offset)
+}
+
+/// The mode is `Busy`.
+///
+/// # Safety
+/// These are the bytes of a block from [`allocate`], which is not used again.
+pub unsafe fn free(block: Range<usize>) {
+    let segment = block.start & !(LENGTH - 1);
+    // SAFETY: the block keeps the header mapped. Its lane never changes, and guards the rest.
+    unsafe {
+        let lane = (*header_of(segment)).lane;
+        let open = lane.open.lock();
+        lane.add_waste(allowance(block.end - block.start));
+        let ledger = &mut (*header_of(segment)).ledger;
+        if ledger.remove(block.start - segment..block.end - segment) && open.segment != segment {
+            stack::aside_if_unoptimised(|| lane.give_back(segment));
+        }
+    }
+}
+
+/// How many mapped bytes a live block justifies.
+#[inline(always)]
+fn allowance(length: usize) -> isize {
+    (length + length / 4) as isize
+}
+
+impl Lane {
+    #[inline(always)]
+    fn add_waste(&self, bytes: isize) {
+        self.waste.store(self.waste.load(Relaxed) + bytes, Relaxed);
+    }
+
+    /// Closes the open segment, and opens another if the budget allows.
+    #[cold]
+    fn replace(&'static self, open: &mut Open, has_credit: bool) -> Option<()> {
+        if let full @ 1.. = std::mem::take(&mut open.segment) {
+            // SAFETY: it was open, so it is mapped, and `open` shows that the lock is held.
+            unsafe { self.give_back(full) };
+        }
+        let waste: isize = LANES.iter().map(|lane| lane.waste.load(Relaxed)).sum();
+        if waste > if has_credit { BUDGET_WITH_CREDIT } else { BUDGET } {
+            return None;
+        }
+        let segment = addresses::map(LENGTH, LENGTH)?;
+        let header = Header { ledger: Ledger::new(LENGTH, sys::page_size()), lane: self };
+        // SAFETY: the mapping is new.
+        unsafe { header_of(segment).write(header) };
+        self.add_waste(LENGTH as isize);
+        *open = Open { segment, cut: size_of::<Header>() + MARGIN };
+        Some(())
+    }
+
+    /// Unmaps the pages that no block uses, and all of the segment if it is empty.
+    ///
+    /// # Safety
+    /// The segment is this lane's, mapped and no longer open. The lock is held.
+    #[cold]
+    unsafe fn give_back(&self, segment: usize) {
+        // SAFETY: the header is mapped, and the lock guards its ledger.
+        let ledger = unsafe { &mut (*header_of(segment)).ledger };
+        let (mapped, bits) = (ledger.mapped, ledger.page_bits);
+        let bytes = |run: Range<usize>| segment + (run.start << bits)..segment + (run.end << bits);
+        let leaving = if ledger.is_empty() {
+            // SAFETY: no block is left, and the ledger is not read again.
+            unsafe { addresses::unmap(segment, mapped.runs().map(bytes)) };
+            mapped
+        } else {
+            let Some(spare) = ledger.spare() else { return };
+            let kept = mapped.without(spare);
+            if !addresses::change_pieces(mapped.runs().count(), kept.runs().count()) {
+                return;
+            }
+            ledger.mapped = kept;
+            // SAFETY: no block lies on these pages, and no new one will.
+            spare.runs().for_each(|run| unsafe { addresses::decommit(bytes(run)) });
+            spare
+        };
+        self.add_waste(-((leaving.count() << bits) as isize));
+        TABLE.trim(segment..segment + LENGTH);
+    }
+}
