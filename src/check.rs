@@ -106,8 +106,13 @@ impl Check {
     #[inline(never)]
     fn begin() -> Self {
         start::require_tracker();
-        let begin = || Ok(stack::with_room(|| thread::local().begin_check())?);
-        Self(start::why_disabled().map_or_else(begin, Err))
+        let begin = || {
+            let local = thread::local();
+            let check = local.begin_check()?;
+            local.busy(|| heap::leave_a_gap(local));
+            Ok(check)
+        };
+        Self(start::why_disabled().map_or_else(|| stack::with_room(begin), Err))
     }
 
     #[inline(never)]

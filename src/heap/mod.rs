@@ -28,6 +28,7 @@ pub use audit::{
 };
 use block::Block;
 pub use errors::{HeapError, Misuse, conclude as conclude_errors, forget as forget_errors};
+pub use fresh::leave_a_gap;
 use policy::Policy;
 
 use crate::lock::RawLock;

@@ -131,7 +131,7 @@ tests! {
     }
 
     #[needs(Scan, Native, Glibc)]
-    fn allocating_on_a_local_array_of_8_kib_stays_inside_it() {
+    fn allocating_on_a_local_array_of_10_kib_stays_inside_it() {
         run(|| {
             #[cfg(target_env = "gnu")]
             unsafe {
@@ -139,10 +139,10 @@ tests! {
                     let mut bytes = black_box(vec![1_u8; 10]);
                     [5000, 5001, 3 << 20].into_iter().for_each(|more| black_box(&mut bytes).reserve_exact(more));
                 }
-                let mut array = [0xAA_u8; 24 << 10];
+                let mut array = [0xAA_u8; 26 << 10];
                 let [mut here, mut there]: [libc::ucontext_t; 2] = std::mem::zeroed();
                 libc::getcontext(&raw mut there);
-                (there.uc_stack.ss_sp, there.uc_stack.ss_size) = (array[16 << 10..].as_mut_ptr().cast(), 8 << 10);
+                (there.uc_stack.ss_sp, there.uc_stack.ss_size) = (array[16 << 10..].as_mut_ptr().cast(), 10 << 10);
                 there.uc_link = &raw mut here;
                 libc::makecontext(&raw mut there, coroutine, 0);
                 libc::swapcontext(&raw mut here, &raw const there);
@@ -152,7 +152,7 @@ tests! {
         .runs_clean()
         .stdout
         .parse()
-        .map(|untouched: usize| assert!((16 << 10..24 << 10).contains(&untouched), "{untouched}"))
+        .map(|untouched: usize| assert!((16 << 10..26 << 10).contains(&untouched), "{untouched}"))
         .unwrap();
     }
 

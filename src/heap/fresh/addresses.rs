@@ -105,6 +105,10 @@ pub unsafe fn resize(start: usize, from: usize, to: usize) -> bool {
     true
 }
 
+pub fn has_mappings_to_spare() -> bool {
+    SPACE.get().is_some_and(|space| MAPPINGS.load(Relaxed) < space.max_mappings / 4)
+}
+
 /// Whether mappings may be cut into more pieces. If so, those are counted.
 pub fn change_pieces(from: usize, to: usize) -> bool {
     let has_spare = |space: &Space| MAPPINGS.load(Relaxed) < 2 * space.max_mappings;

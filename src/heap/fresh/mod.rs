@@ -14,7 +14,7 @@ mod segment;
 use std::alloc::Layout;
 
 pub use addresses::{configure, contains};
-pub use segment::locks;
+pub use segment::{leave_a_gap, locks};
 
 use super::scrub;
 use crate::sys;

@@ -55,9 +55,24 @@ fn header_of(segment: usize) -> *mut Header {
     std::ptr::with_exposed_provenance_mut(segment)
 }
 
+fn lane_of(local: &Local) -> &'static Lane {
+    &LANES[local.serial() as usize % LANES.len()]
+}
+
+/// Keeps the thread's next blocks away from its earlier ones. The mode is `Busy`.
+///
+/// A small field that is written over the low bytes of an old pointer leaves a word that points
+/// somewhere into the same 64 KiB, and most often into their first page.
+pub fn leave_a_gap(local: &Local) {
+    if addresses::has_mappings_to_spare() {
+        let mut open = lane_of(local).open.lock();
+        open.cut = LENGTH.min(open.cut.next_multiple_of(64 << 10) + 4096);
+    }
+}
+
 /// The mode is `Busy`. `length` and `align` are at most a quarter of a segment.
 pub fn allocate(local: &Local, length: usize, align: usize) -> Option<usize> {
-    let lane = &LANES[local.serial() as usize % LANES.len()];
+    let lane = lane_of(local);
     let mut open = lane.open.lock();
     if open.segment == 0 || open.cut + align + length > LENGTH - MARGIN {
         let has_credit = (1..=FRESH_CREDIT).contains(&local.fresh_credit.get());
