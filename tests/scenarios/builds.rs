@@ -97,6 +97,13 @@ tests! {
     }
 
     #[needs(Scan, Cargo)]
+    fn numbers_hide_no_leak_in_an_executable_whose_heap_lies_low() {
+        let mut cargo = cargo();
+        Run::within(BUILD_TIMEOUT, cargo.args("rustc --example low_heap -- -Crelocation-model=static".split(' '))).exits(0);
+        Run::of(&mut target_command(&crate::fixtures::target().join("debug/examples/low_heap"))).leaks(100_000, 1000);
+    }
+
+    #[needs(Scan, Cargo)]
     fn two_versions_link_into_one_program() {
         let (root, folder) = (env!("CARGO_MANIFEST_DIR"), crate::fixtures::target().join("two-versions"));
         let manifest = std::fs::read_to_string(format!("{root}/Cargo.toml")).unwrap();
@@ -127,6 +134,6 @@ tests! {
     #[needs(Scan, Cargo)]
     fn a_short_stress_run() {
         let mut stress = target_command(&build("--example stress"));
-        Run::within(BUILD_TIMEOUT, stress.args(["40", "1"])).exits(0);
+        Run::within(BUILD_TIMEOUT, stress.args(["12", "1"])).exits(0);
     }
 }

@@ -32,6 +32,7 @@ mod sandboxes;
 mod signals;
 #[cfg(target_os = "linux")]
 mod stacks;
+mod stale;
 mod suite;
 mod suppressions;
 mod tools;
@@ -76,6 +77,7 @@ fn main() -> ExitCode {
         signals::tests(),
         #[cfg(target_os = "linux")]
         stacks::tests(),
+        stale::tests(),
         suite::tests(),
         suppressions::tests(),
         tools::tests(),

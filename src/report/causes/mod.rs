@@ -4,10 +4,10 @@ mod sources;
 mod text;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sources::Owner;
+use sources::{Cycle, Owner};
 pub use text::write;
 
 use super::Frame;
@@ -130,12 +130,17 @@ pub fn find(
 ) -> Vec<Cause> {
     let finder = Finder { findings, graph, stacks };
     let mut cycles = sources::cycles(graph, leaked, direct);
-    cycles.iter_mut().for_each(|members| members.sort_unstable());
+    // A cycle that another points at may be a mere part of it, such as a tree with links to parents.
+    // But one that is just like a source would leak alone too, and what points at it may be stale.
+    let shape_of = |cycle: &Cycle| finder.shape_and_age(&cycle.members).0;
+    let of_sources =
+        BTreeSet::from_iter(cycles.iter().filter(|cycle| cycle.is_source).map(shape_of));
+    cycles.retain(|cycle| cycle.is_source || of_sources.contains(&shape_of(cycle)));
 
     // For each shape: its place in `causes`, how many have it, and the oldest one.
     let mut shapes: BTreeMap<Shape, (u32, usize, u64, &[usize])> = BTreeMap::new();
     let mut owners = vec![Owner::None; graph.len()];
-    for members in direct.chunks(1).chain(cycles.iter().map(Vec::as_slice)) {
+    for members in direct.chunks(1).chain(cycles.iter().map(|cycle| &cycle.members[..])) {
         let (shape, number) = finder.shape_and_age(members);
         let place = shapes.len() as u32;
         let (place, count, oldest_number, oldest) =

@@ -7,8 +7,16 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::report::graph::Graph;
 
-/// The cycles among the `leaked` nodes that no `direct` one reaches and no other cycle points at.
-pub fn cycles(graph: &Graph<'_>, leaked: &[bool], direct: &[usize]) -> Vec<Vec<usize>> {
+/// Nodes that all reach each other.
+pub struct Cycle {
+    /// In order.
+    pub members: Vec<usize>,
+    /// Whether no other leaked node points at it.
+    pub is_source: bool,
+}
+
+/// The cycles among the `leaked` nodes that no `direct` one reaches.
+pub fn cycles(graph: &Graph<'_>, leaked: &[bool], direct: &[usize]) -> Vec<Cycle> {
     let mut is_left = leaked.to_vec();
     direct.iter().for_each(|&node| is_left[node] = false);
     graph.flood(direct.iter().copied(), |_, to| std::mem::take(&mut is_left[to]));
@@ -35,8 +43,12 @@ pub fn cycles(graph: &Graph<'_>, leaked: &[bool], direct: &[usize]) -> Vec<Vec<u
         let (from, to) = (component_of[edge.source().index()], component_of[edge.target().index()]);
         is_source[to] &= from == to;
     }
-    let sources = components.iter().zip(is_source).filter(|(_, is_source)| *is_source);
-    sources.map(|(nodes, _)| nodes.iter().map(|&node| rest[node]).collect()).collect()
+    let cycle = |(nodes, is_source): (&Vec<NodeIndex>, bool)| {
+        let mut members = Vec::from_iter(nodes.iter().map(|&node| rest[node]));
+        members.sort_unstable();
+        Cycle { members, is_source }
+    };
+    components.iter().zip(is_source).filter(|(nodes, _)| nodes.len() > 1).map(cycle).collect()
 }
 
 /// A shortest way from `start` back to itself, within the sorted `members`. Each node of it points
@@ -72,14 +84,14 @@ pub enum Owner {
 /// Spreads each source's owner to all the `leaked` nodes that it reaches. An owner changes at most
 /// twice, so the time is linear.
 pub fn spread_owners(graph: &Graph<'_>, leaked: &[bool], owners: &mut [Owner]) {
-    let sources = Vec::from_iter((0..graph.len()).filter(|&node| owners[node] != Owner::None));
-    graph.flood(sources, |from, to| {
+    let is_source = Vec::from_iter(owners.iter().map(|&owner| owner != Owner::None));
+    graph.flood((0..graph.len()).filter(|&node| is_source[node]), |from, to| {
         let merged = if [Owner::None, owners[from]].contains(&owners[to]) {
             owners[from]
         } else {
             Owner::Several
         };
-        leaked[to] && std::mem::replace(&mut owners[to], merged) != merged
+        leaked[to] && !is_source[to] && std::mem::replace(&mut owners[to], merged) != merged
     });
 }
 
@@ -105,11 +117,12 @@ mod tests {
             (7, 8),
         ];
         let (graph, leaked) = (Graph::new(9, &edges), [true; 9]);
-        let mut found = cycles(&graph, &leaked, &[0]);
-        found.iter_mut().for_each(|cycle| cycle.sort_unstable());
-        assert_eq!(found, [[3, 4, 5]]);
-        assert_eq!(shortest_loop(&graph, &found[0], 3), [3, 4]);
-        assert_eq!(shortest_loop(&graph, &found[0], 5), [5, 3, 4]);
+        let cycles = cycles(&graph, &leaked, &[0]).into_iter();
+        let mut found = Vec::from_iter(cycles.map(|cycle| (cycle.members, cycle.is_source)));
+        found.sort();
+        assert_eq!(found, [(vec![3, 4, 5], true), (vec![6, 7], false)]);
+        assert_eq!(shortest_loop(&graph, &found[0].0, 3), [3, 4]);
+        assert_eq!(shortest_loop(&graph, &found[0].0, 5), [5, 3, 4]);
 
         let (a, b) = (Owner::Cause(0), Owner::Cause(1));
         let mut owners = [Owner::None; 9];
@@ -123,6 +136,6 @@ mod tests {
         const SIZE: u32 = 1_000_000;
         let edges = Vec::from_iter((0..SIZE).map(|node| (node, (node + 1) % SIZE)));
         let found = cycles(&Graph::new(SIZE as usize, &edges), &vec![true; SIZE as usize], &[]);
-        assert_eq!(Vec::from_iter(found.iter().map(Vec::len)), [SIZE as usize]);
+        assert_eq!(Vec::from_iter(found.iter().map(|cycle| cycle.members.len())), [SIZE as usize]);
     }
 }

@@ -6,7 +6,10 @@
 
 use std::ops::Range;
 
-const HEADER: usize = 16;
+use super::c_caches::TCACHE_CHUNK;
+use crate::memory::List;
+
+pub const HEADER: usize = 16;
 const PREVIOUS_IN_USE: usize = 1;
 /// The heaps of threads' arenas are aligned to their greatest size.
 const THREAD_HEAP_ALIGN: usize = 64 << 20;
@@ -16,17 +19,30 @@ const HEAP_INFO_SIZES: [usize; 2] = [48, 32];
 /// could take a field of the arena for the size of a chunk.
 const ARENA_SIZES: [usize; 3] = [2208, 2192, 2112];
 
-type Word<'a> = &'a mut dyn FnMut(usize) -> Option<usize>;
+pub type Word<'a> = &'a mut dyn FnMut(usize) -> Option<usize>;
 
-#[derive(Clone)]
 pub struct CHeap {
     extent: Range<usize>,
     next_chunk: usize,
+    pub arena: Arena,
+    /// The chunks that have the size of a thread's cache.
+    pub possible_tcaches: List<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Arena {
+    /// It lies among glibc's statics, and points at the heap's last chunk.
+    Main {
+        top: usize,
+    },
+    At(usize),
+    /// An earlier heap holds it.
+    Elsewhere,
 }
 
 impl CHeap {
     pub fn main(area: Range<usize>, word: Word<'_>) -> Option<Self> {
-        Self { next_chunk: area.start, extent: area }.verified(word)
+        Self::verify(area.clone(), area.start, word)
     }
 
     pub fn of_a_thread(area: Range<usize>, word: Word<'_>) -> Option<Self> {
@@ -37,27 +53,42 @@ impl CHeap {
                 if size == 0 || size > THREAD_HEAP_ALIGN.min(area.end - start) {
                     return None;
                 }
-                let mut starting_at =
-                    |next_chunk| Self { extent: start..start + size, next_chunk }.verified(word);
-                if HEAP_INFO_SIZES.contains(&arena.wrapping_sub(start)) {
-                    ARENA_SIZES.into_iter().find_map(|size| starting_at(arena + size))
+                let is_first = HEAP_INFO_SIZES.contains(&arena.wrapping_sub(start));
+                let mut starting_at = |chunk| Self::verify(start..start + size, chunk, word);
+                if is_first {
+                    let heap =
+                        ARENA_SIZES.into_iter().find_map(|size| starting_at(arena + size))?;
+                    Some(Self { arena: Arena::At(arena), ..heap })
                 } else {
-                    HEAP_INFO_SIZES.into_iter().find_map(|size| starting_at(start + size))
+                    let heap =
+                        HEAP_INFO_SIZES.into_iter().find_map(|size| starting_at(start + size))?;
+                    Some(Self { arena: Arena::Elsewhere, ..heap })
                 }
             })
     }
 
-    fn verified(self, word: Word<'_>) -> Option<Self> {
-        let mut chunk = self.next_chunk;
+    fn verify(extent: Range<usize>, first_chunk: usize, word: Word<'_>) -> Option<Self> {
+        let (mut chunk, mut top, mut possible_tcaches) = (first_chunk, 0, List::new());
         // Nothing comes before the first chunk, and glibc marks that as in use.
         word(chunk + 8).filter(|size| size & PREVIOUS_IN_USE != 0)?;
-        while chunk < self.extent.end {
+        while chunk < extent.end {
             let size = word(chunk + 8)? & !7;
+            if size == TCACHE_CHUNK {
+                // The chunks of a cache that is left out count as in use, which can only hide a leak.
+                let _ = possible_tcaches.push(chunk);
+            }
             // A full heap ends with a header of size 0.
-            let size = if size == 0 && chunk + HEADER == self.extent.end { HEADER } else { size };
+            let size = if size == 0 && chunk + HEADER == extent.end { HEADER } else { size };
+            top = chunk;
             chunk = chunk.checked_add(size).filter(|_| size >= HEADER && size % HEADER == 0)?;
         }
-        (chunk == self.extent.end).then_some(self)
+        let arena = Arena::Main { top };
+        (chunk == extent.end).then_some(Self {
+            extent,
+            next_chunk: first_chunk,
+            arena,
+            possible_tcaches,
+        })
     }
 
     pub fn extent(&self) -> Range<usize> {

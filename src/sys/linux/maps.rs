@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Reader;
+use super::c_caches::cached_chunks;
 use super::c_heap::CHeap;
 use super::procfs::{self, ProcFile, field};
 use super::sandbox::Filter;
@@ -168,7 +169,7 @@ impl MemoryMap {
         let is_one_heap = |a: &Mapping, b: &Mapping| {
             [a.backing, b.backing] == [Backing::BrkHeap; 2] && a.range.end == b.range.start
         };
-        let mut is_whole = true;
+        let (mut is_whole, mut heaps) = (true, List::new());
         for group in self.mappings.chunk_by(is_one_heap) {
             let mapping = &group[0];
             if !group.iter().any(Mapping::may_hold_pointers) {
@@ -177,11 +178,12 @@ impl MemoryMap {
             let area = mapping.range.start..group[group.len() - 1].range.end;
             is_whole &= group.iter().all(|mapping| can_be_read(mapping, reader));
             if mapping.is_anonymous() {
-                visit_anonymous(area, mapping.backing == Backing::BrkHeap, visitor);
+                visit_anonymous(area, mapping.backing == Backing::BrkHeap, &mut heaps, visitor);
             } else {
                 is_whole &= visit_file(mapping, reader, visitor);
             }
         }
+        visit_heaps(&mut heaps, visitor);
         is_whole
     }
 }
@@ -201,21 +203,40 @@ fn can_be_read(mapping: &Mapping, reader: &Reader) -> bool {
     !mapping.is_served || end == mapping.range.end
 }
 
-fn visit_anonymous(mut area: Range<usize>, is_brk_heap: bool, visitor: &mut dyn AreaVisitor) {
+/// Shows all of `area` but glibc's heaps, which it adds to `heaps`.
+fn visit_anonymous(
+    mut area: Range<usize>,
+    is_brk_heap: bool,
+    heaps: &mut List<CHeap>,
+    visitor: &mut dyn AreaVisitor,
+) {
     while cfg!(target_env = "gnu") && !area.is_empty() {
         let word = &mut |address| visitor.word(address);
         let heap = match is_brk_heap {
             true => CHeap::main(area.clone(), word),
             false => CHeap::of_a_thread(area.clone(), word),
         };
-        let Some(mut heap) = heap else { break };
-        visitor.area(area.start..heap.extent().start);
-        area.start = heap.extent().end;
-        while let Some(chunk) = heap.next_used_chunk(&mut |address| visitor.word(address)) {
-            visitor.chunk(chunk);
-        }
+        let Some(extent) =
+            heap.and_then(|heap| Some(heap.extent()).filter(|_| heaps.push(heap).is_ok()))
+        else {
+            break;
+        };
+        visitor.area(area.start..extent.start);
+        area.start = extent.end;
     }
     visitor.area(area);
+}
+
+/// One heap's chunks may be cached in another, so this comes once all the heaps are known.
+fn visit_heaps(heaps: &mut [CHeap], visitor: &mut dyn AreaVisitor) {
+    let cached = cached_chunks(heaps, &mut |address| visitor.word(address));
+    for heap in heaps {
+        while let Some(chunk) = heap.next_used_chunk(&mut |address| visitor.word(address)) {
+            if cached.binary_search(&chunk.start).is_err() {
+                visitor.chunk(chunk);
+            }
+        }
+    }
 }
 
 /// Shows only the pages that are in memory, since a file's server may be a thread that is stopped.

@@ -1,5 +1,6 @@
 //! Linux, with glibc or musl.
 
+mod c_caches;
 mod c_heap;
 mod exit;
 mod faults;
