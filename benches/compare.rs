@@ -189,6 +189,16 @@ fn costs(system: &Checker, leakhound: &Checker) {
             "| The exit, from 1 to 10 million {what} blocks | {time:.1} times the time, {memory:.1} times the memory |"
         );
     }
+    // With no leak check, every block gets the inner allocator's address.
+    let recycling = leakhound.with("recycling", "detect_leaks=0");
+    for (workload, scale, what) in [
+        ("sieve", 10.49, "a check that allocates 10 GiB and keeps one block in 1,000"),
+        ("suite", 0.01, "10,000 checks that each keep a block"),
+    ] {
+        let [fresh, recycled] = [leakhound, &recycling].map(|checker| checker.run(workload, scale));
+        let mebibytes = (fresh.peak_bytes - recycled.peak_bytes) / 1048576.0;
+        println!("| Memory for the fresh addresses of {what} | {mebibytes:.0} MiB |");
+    }
     let monitored = leakhound.with("monitored", "report_interval=1");
     for (checker, workload, what) in
         [(&monitored, "census_pause", "live reports"), (leakhound, "live_pause", "`live()`")]

@@ -7,7 +7,31 @@ use std::time::Duration;
 
 use crate::{programs, seconds};
 
-pub fn measure(name: &str, live_blocks: usize) -> f64 {
+pub fn measure(name: &str, count: usize) -> f64 {
+    match name {
+        "sieve" => seconds(|| drop(leakhound::check(|| sieve(count << 10)))),
+        "suite" => seconds(|| suite(count)),
+        _ => beside_live_blocks(name, count),
+    }
+}
+
+/// Allocates so many bytes in blocks of 16 bytes to 2 KiB, and keeps one block in 1,000.
+fn sieve(mut bytes: usize) -> Vec<Vec<u8>> {
+    let blocks = (0_usize..).map_while(|n| {
+        let size = 16 + n * 7919 % 2033;
+        bytes = bytes.checked_sub(size)?;
+        Some((n, black_box(vec![1_u8; size])))
+    });
+    blocks.filter_map(|(n, block)| (n % 1000 == 0).then_some(block)).collect()
+}
+
+/// Runs checks on threads of their own, as a test harness does. Each leaves one block behind.
+fn suite(checks: usize) {
+    let test = || leakhound::check(|| (drop(programs::retain(1000)), black_box(Box::new(0))).1);
+    black_box(Vec::from_iter((0..checks).map(|_| std::thread::spawn(test).join().unwrap())));
+}
+
+fn beside_live_blocks(name: &str, live_blocks: usize) -> f64 {
     let live = programs::retain(live_blocks);
     let figure = match name {
         "check" => {
