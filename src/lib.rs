@@ -19,40 +19,45 @@
 //! | catch misuse of the heap | [`check_heap`], [`Options::debug_heap`], [`Options::guard_pages`] |
 //! | change what is recorded or printed | [`Options`] |
 
-mod check;
-mod checkpoint;
-mod exit;
-mod fork;
-mod freeze;
-mod handoff;
-mod heap;
-mod inquiry;
-mod inspect;
-mod lock;
-mod memory;
-mod monitor;
-mod options;
-mod owners;
-mod report;
-mod scan;
-mod stack;
-mod start;
-mod suppress;
+// Each layer imports only those above it. `docs/architecture.md` says what each is for.
+#[macro_use]
 mod sys;
-mod table;
-mod thread;
-mod tracker;
 
-pub use check::{check, check_all_freed, find_leaks};
-pub use checkpoint::{Checkpoint, Statistics};
-pub use inspect::{check_heap, leaks, live, set_break_alloc};
-pub use options::{Color, Format, Options};
-pub use owners::{RootRegion, ignore, ignoring};
-pub use report::{Cause, Frame, Group, Kind, Report};
-pub use sys::leakhound_break_alloc;
-pub use tracker::Tracker;
+#[macro_use]
+mod base;
+
+mod config;
+
+mod thread;
+
+mod stack;
+
+mod table;
+
+mod heap;
+
+mod scan;
+
+mod graph;
+
+mod symbols;
+
+mod report;
+
+mod runtime;
+
+mod api;
+
+pub use api::{
+    Checkpoint, RootRegion, Statistics, Tracker, check, check_all_freed, check_heap, find_leaks,
+    ignore, ignoring, leaks, live, set_break_alloc,
+};
+pub use config::{Color, Format, Options};
 #[cfg(fuzzing)]
-pub use {options::properties::fuzz_options, suppress::properties::fuzz_suppressions};
+pub use config::{fuzz_options, fuzz_suppressions};
+pub use report::{Cause, Group, Kind, Report};
+pub use symbols::Frame;
+pub use sys::leakhound_break_alloc;
 
 /// Makes a function a test, and puts a [`check`] around it.
 ///
@@ -86,5 +91,5 @@ pub use leakhound_macros::test;
 pub mod __private {
     pub use leakhound_macros::checked;
 
-    pub use crate::check::check_should_panic;
+    pub use crate::api::check_should_panic;
 }

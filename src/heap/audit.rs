@@ -3,15 +3,14 @@
 use std::alloc::Layout;
 use std::ops::Range;
 
-use super::errors::{HeapError, Misuse};
+use super::errors::{ErrorKind, HeapError};
 use super::quarantine::{Freed, PAGED_QUARANTINE, QUARANTINE};
-use super::{block, paged, recent};
-use crate::memory::List;
-use crate::scan::{self, Obstacle};
-use crate::stack::{self, StackId};
+use super::{LockError, block, paged, recent};
+use crate::base::List;
+use crate::stack::StackId;
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, CheckId, Mode};
-use crate::{options, sys};
+use crate::{config, sys};
 
 fn find_freed(is_it: impl Fn(&Freed) -> bool) -> Option<Freed> {
     let newest = |held: &[Freed]| held.iter().rev().find(|freed| is_it(freed)).copied();
@@ -25,7 +24,7 @@ fn find_freed(is_it: impl Fn(&Freed) -> bool) -> Option<Freed> {
 /// Reports the free of a pointer that has no record.
 #[cold]
 pub fn unknown_pointer(address: usize, layout: Layout) {
-    stack::on_side_stack(|| report_unknown_pointer(address, layout));
+    thread::on_side_stack(|| report_unknown_pointer(address, layout));
 }
 
 fn report_unknown_pointer(address: usize, layout: Layout) {
@@ -34,20 +33,20 @@ fn report_unknown_pointer(address: usize, layout: Layout) {
         (0..recent::RINGS)
             .flat_map(recent::ring)
             .filter(is_it)
-            .max_by_key(|record| thread::local().busy(|| record.stamp.origin().number))
+            .max_by_key(|record| thread::local().busy(|| record.id.origin().number))
     };
     let error = match find_freed(|freed| freed.stack != StackId::NONE && is_it(&freed.record)) {
-        Some(freed) => HeapError::new(Misuse::DoubleFree, address, None).after(&freed),
+        Some(freed) => HeapError::new(ErrorKind::DoubleFree, address, None).after(&freed),
         None => match newest() {
-            Some(record) => HeapError::new(Misuse::DoubleFree, address, Some(record)),
-            None => HeapError::new(Misuse::BadFree, address, None),
+            Some(record) => HeapError::new(ErrorKind::DoubleFree, address, Some(record)),
+            None => HeapError::new(ErrorKind::BadFree, address, None),
         },
     };
     error.raise();
 }
 
-/// The error behind a fault, if it was in one of our pages. It runs on a signal's small stack.
-pub fn explain_fault(address: usize) -> Option<(Record, Option<Freed>)> {
+/// The block behind a fault, if it was in one of our pages.
+fn explain_fault(address: usize) -> Option<(Record, Option<Freed>)> {
     let is_it = |record: &Record| {
         record.flags().any(Flags::PAGED) && paged::pages(record.range()).contains(&address)
     };
@@ -67,41 +66,39 @@ pub fn explain_fault(address: usize) -> Option<(Record, Option<Freed>)> {
     Some((live?, None))
 }
 
-/// Reports a fault that [`explain_fault`] knows, and ends the process, since the instruction
-/// cannot go on.
-#[allow(dead_code, reason = "the portable layer catches no faults")]
-pub fn end_on_fault(fault: sys::Fault) {
-    let Some((record, freed)) = explain_fault(fault.address) else { return };
-    let error = HeapError::new(Misuse::Fault(fault), fault.address, Some(record));
-    freed.iter().fold(error, HeapError::after).raise_for_the_run();
-    let options = options::get();
-    if options.abort_on_error {
-        std::process::abort();
-    }
-    sys::exit_at_once(options.status_if_unable_to_go_on())
+/// It needs little stack, so it can run on a signal's.
+pub fn is_guard_page(address: usize) -> bool {
+    explain_fault(address).is_some()
 }
 
-/// Checks every guard and every quarantined block, and returns the number of errors.
-pub fn check_all() -> Result<usize, Obstacle> {
+/// The error behind a fault, if that was in a guard page.
+pub fn fault_error(fault: sys::Fault) -> Option<HeapError> {
+    let (record, freed) = explain_fault(fault.address)?;
+    let error = HeapError::new(ErrorKind::Fault(fault), fault.address, Some(record));
+    Some(freed.iter().fold(error, HeapError::after))
+}
+
+/// Checks every redzone and every quarantined block, and returns the number of errors.
+pub fn check_all() -> Result<usize, LockError> {
     let mut damaged = List::new();
-    // The freeze keeps all these blocks allocated. Reports have to wait until it is over.
+    // `lock_all` keeps all these blocks allocated. Reports have to wait until it is over.
     let signals = sys::defer_signals();
-    let frozen = scan::freeze_table()?;
-    let reader = scan::LazyReader::default();
+    let locked = super::lock_all()?;
+    let reader = sys::LazyReader::default();
     let page_size = sys::page_size();
     TABLE.visit(|record| {
-        // The program may have protected all the pages of such a block, and its guards with them.
+        // The program may have protected all the pages of such a block, and its redzones with them.
         let is_readable = |address: usize| {
             record.align() < page_size
                 || reader.get().is_ok_and(|reader| reader.read(address & !7, &mut [0]))
         };
         let differing = |guard: Range<usize>, fill| {
-            // SAFETY: the guards of a recorded block are mapped.
+            // SAFETY: the redzones of a recorded block are mapped.
             is_readable(guard.start).then(|| unsafe { block::differing(guard, fill) })?
         };
         let _ = block::damage(record, differing).map(|bytes| damaged.push((bytes, *record)));
     });
-    drop((frozen, signals));
+    drop((locked, signals));
     for (bytes, record) in damaged.iter() {
         HeapError::overwritten(bytes.clone(), *record).raise();
     }
@@ -111,13 +108,13 @@ pub fn check_all() -> Result<usize, Obstacle> {
 /// Checks the quarantined blocks that were allocated under `check`.
 pub fn check_freed_under(check: CheckId) {
     check_quarantine(|freed| {
-        freed.record.flags().any(Flags::CHECKED) && freed.record.stamp.origin().check == Some(check)
+        freed.record.flags().any(Flags::CHECKED) && freed.record.id.origin().check == Some(check)
     });
 }
 
 fn check_quarantine(is_wanted: impl Fn(&Freed) -> bool) -> usize {
     let mut damaged = List::new();
-    if options::get().debug_heap {
+    if config::options().debug_heap {
         thread::local().busy(|| {
             for freed in QUARANTINE.lock().held().iter().filter(|freed| is_wanted(freed)) {
                 // SAFETY: the lock keeps the block in the quarantine.

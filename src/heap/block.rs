@@ -4,7 +4,7 @@
 //! | front | the user's block | tail |
 //! ```
 //! An allocator's own bookkeeping points at what it handed out. Padding makes those pointers fall
-//! outside the user's block, where they cannot keep a leak alive. It also serves as a guard.
+//! outside the user's block, where they cannot keep a leak alive. It also serves as a redzone.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
@@ -13,24 +13,24 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, compiler_fence};
 
 use super::{Policy, fresh, paged, scrub};
-use crate::options::{self, Options};
+use crate::config::{self, Options};
 use crate::sys;
 use crate::table::{Flags, Record};
 use crate::thread::{self, Local};
 
-/// The guard after a block.
+/// The redzone after a block.
 const TAIL: usize = 8;
 /// glibc's header of the next chunk overlaps the last eight bytes of this one, and glibc points at
 /// it. One more byte keeps that address past the block's end, which would own the block.
 const TAIL_PADDING: usize = TAIL + 1;
 const FRONT: usize = 16;
-/// The CRT's fill for guards.
-pub const GUARD: u8 = 0xFD;
+/// The CRT's fill for redzones.
+pub const REDZONE: u8 = 0xFD;
 /// The CRT's fill for new memory.
 const NEW: u8 = 0xCD;
-const INTACT_TAIL: u64 = u64::from_ne_bytes([GUARD; TAIL]);
-/// A larger block has a guard only under `debug_heap`, so that by default none of it is touched.
-const MAX_GUARDED: usize = 256 << 20;
+const INTACT_TAIL: u64 = u64::from_ne_bytes([REDZONE; TAIL]);
+/// A larger block has a redzone only under `debug_heap`, so that by default none of it is touched.
+const MAX_WITH_REDZONE: usize = 256 << 20;
 
 /// The front padding of every block. It is fixed before the first allocation.
 static USUAL_FRONT: AtomicUsize = AtomicUsize::new(0);
@@ -43,7 +43,7 @@ pub fn configure(options: &Options, inner_points_at_blocks: bool) {
 
 #[inline(always)]
 fn has_tail(size: usize, debug_heap: bool) -> bool {
-    size <= MAX_GUARDED || debug_heap
+    size <= MAX_WITH_REDZONE || debug_heap
 }
 
 /// Marks the thread as being in the inner allocator while it lives.
@@ -53,7 +53,7 @@ impl Inside {
     #[inline(always)]
     fn enter() -> Self {
         let local = thread::local();
-        local.is_in_inner.set(true);
+        local.heap.is_in_inner.set(true);
         compiler_fence(SeqCst);
         Self(local)
     }
@@ -63,7 +63,7 @@ impl Drop for Inside {
     #[inline(always)]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
-        self.0.is_in_inner.set(false);
+        self.0.heap.is_in_inner.set(false);
     }
 }
 
@@ -75,7 +75,7 @@ pub struct Block {
 }
 
 /// The front padding, and what an allocator is asked for. Fails if the size overflows. The padding
-/// has `extra` bytes before its guard.
+/// has `extra` bytes before its redzone.
 #[inline(always)]
 pub fn padded(layout: Layout, extra: usize) -> Option<(usize, Layout)> {
     let align = layout.align();
@@ -112,7 +112,7 @@ impl Block {
         unsafe { Self::within(base, front, layout, flags, policy) }
     }
 
-    /// The block inside what an allocator has just returned, with its guards written.
+    /// The block inside what an allocator has just returned, with its redzones written.
     ///
     /// # Safety
     /// `base` is null, or has the layout and the `front` that [`padded`] gave for `layout`.
@@ -129,17 +129,17 @@ impl Block {
         }
         // Or a thread could be stopped holding only `base`, which owns nothing.
         let start = black_box(base.wrapping_add(front));
-        // SAFETY: both guards lie in the padding.
+        // SAFETY: both redzones lie in the padding.
         unsafe {
             if has_tail(layout.size(), policy.debug_heap) {
                 start.add(layout.size()).cast::<u64>().write_unaligned(INTACT_TAIL);
             }
             // This is just where an allocator leaves the links of its free lists.
             if front != 0 {
-                base.write_bytes(GUARD, FRONT);
+                base.write_bytes(REDZONE, FRONT);
             }
             if front > FRONT {
-                start.sub(FRONT).write_bytes(GUARD, FRONT);
+                start.sub(FRONT).write_bytes(REDZONE, FRONT);
             }
         }
         Some(Self { start, layout, flags })
@@ -245,7 +245,7 @@ impl Block {
     }
 }
 
-/// From the first to the last byte of a guard that has been overwritten. `differing` is
+/// From the first to the last byte of a redzone that has been overwritten. `differing` is
 /// [`differing`], made safe.
 pub fn damage(
     record: &Record,
@@ -253,18 +253,18 @@ pub fn damage(
 ) -> Option<Range<usize>> {
     let Range { start, end } = record.range();
     if record.flags().any(Flags::PAGED) {
-        return differing(end..end.next_multiple_of(sys::page_size()), GUARD);
+        return differing(end..end.next_multiple_of(sys::page_size()), REDZONE);
     }
-    let debug_heap = options::get().debug_heap;
+    let debug_heap = config::options().debug_heap;
     let tail = if has_tail(record.size(), debug_heap) { TAIL } else { 0 };
-    differing(end..end + tail, GUARD)
-        .or_else(|| differing(start - if debug_heap { FRONT } else { 0 }..start, GUARD))
+    differing(end..end + tail, REDZONE)
+        .or_else(|| differing(start - if debug_heap { FRONT } else { 0 }..start, REDZONE))
 }
 
 /// # Safety
-/// The block is allocated, and its guards can be read.
+/// The block is allocated, and its redzones can be read.
 pub unsafe fn damage_now(record: &Record) -> Option<Range<usize>> {
-    // SAFETY: `damage` asks only about the guards.
+    // SAFETY: `damage` asks only about the redzones.
     damage(record, |guard, fill| unsafe { differing(guard, fill) })
 }
 

@@ -1,37 +1,45 @@
-//! Misuse of the heap: what it was, and that it fails the run.
+//! Misuse of the heap, as data. What becomes of an error is up to the sink.
 
 use std::alloc::Layout;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::OnceLock;
 
 use super::quarantine::Freed;
-use crate::lock::Mutex;
-use crate::memory::List;
 use crate::stack::{self, StackId};
 use crate::table::Record;
-use crate::{options, report, thread};
+use crate::{config, sys, thread};
 
-/// Further kinds of error are only counted.
-const MAX_PRINTED: usize = 100;
+/// Where the heap sends what the user has to hear of. No lock is held when these are called.
+pub struct Sink {
+    pub error: fn(HeapError),
+    /// An allocation that the user has chosen to break on, with the current stack.
+    pub chosen: fn(&Record, StackId),
+}
 
-static SEEN: AtomicUsize = AtomicUsize::new(0);
-pub static PRINTED: Mutex<List<(&str, StackId, StackId)>> = Mutex::new(List::new());
+static SINK: OnceLock<&Sink> = OnceLock::new();
+
+pub fn set_sink(sink: &'static Sink) {
+    let _ = SINK.set(sink);
+}
+
+pub fn sink() -> Option<&'static Sink> {
+    SINK.get().copied()
+}
 
 #[derive(Clone)]
-pub enum Misuse {
+pub enum ErrorKind {
     DoubleFree,
     BadFree,
     WrongLayout(Layout),
     /// These bytes were found changed, some time after the write.
     Overwritten(Range<usize>),
     /// An instruction faulted.
-    Fault(crate::sys::Fault),
+    Fault(sys::Fault),
 }
 
 #[derive(Clone)]
 pub struct HeapError {
-    pub misuse: Misuse,
+    pub kind: ErrorKind,
     pub address: usize,
     pub block: Option<Record>,
     /// The stack that freed the block, and that thread's serial.
@@ -43,17 +51,17 @@ pub struct HeapError {
 impl HeapError {
     #[cold]
     #[inline(never)]
-    pub fn new(misuse: Misuse, address: usize, block: Option<Record>) -> Self {
-        let (local, context_size) = (thread::local(), options::get().malloc_context_size);
-        let stack = local.busy(|| match &misuse {
-            Misuse::Fault(fault) => stack::capture_from_fault(fault.instruction, context_size),
+    pub fn new(kind: ErrorKind, address: usize, block: Option<Record>) -> Self {
+        let (local, context_size) = (thread::local(), config::options().malloc_context_size);
+        let stack = local.busy(|| match &kind {
+            ErrorKind::Fault(fault) => stack::capture_from_fault(fault.instruction, context_size),
             _ => stack::capture_slowly(context_size),
         });
-        Self { misuse, address, block, freed_by: None, noticed_by: (stack, local.serial()) }
+        Self { kind, address, block, freed_by: None, noticed_by: (stack, local.serial()) }
     }
 
     pub fn overwritten(bytes: Range<usize>, block: Record) -> Self {
-        Self::new(Misuse::Overwritten(bytes.clone()), bytes.start, Some(block))
+        Self::new(ErrorKind::Overwritten(bytes.clone()), bytes.start, Some(block))
     }
 
     pub fn after(self, free: &Freed) -> Self {
@@ -61,11 +69,11 @@ impl HeapError {
     }
 
     /// AddressSanitizer's name for it.
-    pub fn kind(&self) -> &'static str {
-        match self.misuse {
-            Misuse::DoubleFree => "double-free",
-            Misuse::BadFree => "bad-free",
-            Misuse::WrongLayout(_) => "new-delete-type-mismatch",
+    pub fn name(&self) -> &'static str {
+        match self.kind {
+            ErrorKind::DoubleFree => "double-free",
+            ErrorKind::BadFree => "bad-free",
+            ErrorKind::WrongLayout(_) => "new-delete-type-mismatch",
             _ if self.freed_by.is_some() => "heap-use-after-free",
             _ => "heap-buffer-overflow",
         }
@@ -81,43 +89,8 @@ impl HeapError {
     /// For an error that this thread has only come across.
     #[cold]
     pub fn raise_for_the_run(self) {
-        SEEN.fetch_add(1, Relaxed);
-        // Damage is the same error wherever it is noticed.
-        let place = if matches!(self.misuse, Misuse::Overwritten(_)) {
-            StackId::NONE
-        } else {
-            self.noticed_by.0
-        };
-        let key = (self.kind(), place, self.block.map_or(StackId::NONE, |block| block.stack()));
-        let is_new = thread::local().busy(|| {
-            let mut printed = PRINTED.lock();
-            printed.len() < MAX_PRINTED && !printed.contains(&key) && printed.push(key).is_ok()
-        });
-        let is_fault = matches!(self.misuse, Misuse::Fault(_));
-        let halts = options::get().halt_on_error;
-        if is_new || is_fault {
-            thread::internally(|| report::print_heap_error(self, halts || is_fault));
-        }
-        if halts {
-            std::process::abort();
+        if let Some(sink) = sink() {
+            (sink.error)(self);
         }
     }
-}
-
-/// Says how many errors went unprinted, and returns whether there were any errors at all.
-pub fn conclude() -> bool {
-    let (seen, printed) = (SEEN.load(Relaxed), thread::local().busy(|| PRINTED.lock().len()));
-    if seen > printed {
-        report::notice(format_args!(
-            "heap errors like those above were seen {} more time(s)",
-            seen - printed
-        ));
-    }
-    seen != 0
-}
-
-/// A forked child answers only for its own errors.
-pub fn forget() {
-    SEEN.store(0, Relaxed);
-    PRINTED.lock().truncate(0);
 }

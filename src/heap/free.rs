@@ -3,14 +3,13 @@
 use std::alloc::Layout;
 
 use super::block::{self, Block};
-use super::errors::{HeapError, Misuse};
+use super::errors::{ErrorKind, HeapError};
 use super::quarantine::{DEAD, Freed, QUARANTINE};
 use super::{Heap, Policy, audit, fresh, paged, recent, remove, scrub};
-use crate::options;
 use crate::stack::{self, StackId};
-use crate::sys;
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
+use crate::{config, sys};
 
 /// A new thread learns who spawned it from a block of the spawner's, among its first frees.
 const EARLY_FREES: u64 = 8;
@@ -22,7 +21,7 @@ impl Heap<'_> {
     pub unsafe fn free(self, local: &Local, start: *mut u8, layout: Layout) {
         if matches!(local.mode.get(), Mode::Busy) {
             // A signal handler has interrupted us, perhaps under the shard's lock. The block stays.
-            return TABLE.note_gap();
+            return TABLE.note_untracked_block();
         }
         // The record goes first: once the block is free, another thread can be given its address.
         let Some(record) = remove(local, start) else {
@@ -30,10 +29,10 @@ impl Heap<'_> {
             return unsafe { self.free_unknown(start, layout) };
         };
         recent::remember(local, record);
-        let frees = local.frees.replace(local.frees.get() + 1);
+        let frees = local.heap.frees.replace(local.heap.frees.get() + 1);
         let block = Block { start, layout, flags: record.flags() };
         let is_plain = frees >= EARLY_FREES
-            && (Policy::is_usual() || !options::get().debug_heap)
+            && (Policy::is_usual() || !config::options().debug_heap)
             && !block.flags.any(Flags::PAGED);
         // SAFETY: the record shows that the block is ours, and here that this is its layout.
         unsafe {
@@ -41,7 +40,7 @@ impl Heap<'_> {
                 block.clear();
                 block.release(self.0);
             } else {
-                self.free_with_care(start, layout, record, frees < EARLY_FREES);
+                self.free_slowly(start, layout, record, frees < EARLY_FREES);
             }
         }
     }
@@ -49,7 +48,7 @@ impl Heap<'_> {
     #[cold]
     unsafe fn free_unknown(self, start: *mut u8, layout: Layout) {
         let address = sys::untagged(start.addr());
-        if !TABLE.has_gaps() {
+        if !TABLE.has_untracked_blocks() {
             audit::unknown_pointer(address, layout);
         } else if !fresh::contains(address) {
             // SAFETY: a block that got no record is fresh, or has the usual padding.
@@ -58,17 +57,17 @@ impl Heap<'_> {
     }
 
     #[inline(never)]
-    unsafe fn free_with_care(self, start: *mut u8, stated: Layout, record: Record, is_early: bool) {
-        let (local, options) = (thread::local(), options::get());
+    unsafe fn free_slowly(self, start: *mut u8, stated: Layout, record: Record, is_early: bool) {
+        let (local, options) = (thread::local(), config::options());
         let is_users = local.mode.get() == Mode::User;
         if is_early && is_users {
-            local.busy(|| local.inherit(record.stamp));
+            local.busy(|| local.inherit(record.id));
         }
         let mut freed = Freed { start, record, stack: StackId::NONE, thread: local.serial() };
         let is_paged = record.flags().any(Flags::PAGED);
         if (options.debug_heap || is_paged) && options.stacks && is_users {
             local.mode.set(Mode::Busy);
-            freed.stack = stack::capture(local, options.malloc_context_size);
+            freed.stack = stack::capture(&local.stack, options.malloc_context_size);
             local.mode.set(Mode::User);
         }
         let size = record.size();
@@ -108,7 +107,9 @@ impl Heap<'_> {
         let (mut newcomer, mut is_over) = (Some(freed), true);
         while is_over {
             let leaving;
-            (leaving, is_over) = local.busy(|| QUARANTINE.lock().exchange(newcomer.take(), bound));
+            // SAFETY: the caller gives the block up, filled.
+            let exchange = || unsafe { QUARANTINE.lock().exchange(newcomer.take(), bound) };
+            (leaving, is_over) = local.busy(exchange);
             let Some(old) = leaving else { return };
             // SAFETY: a block is ours until it is released, which happens once.
             unsafe {
@@ -123,15 +124,15 @@ impl Heap<'_> {
     }
 }
 
-/// Reports a wrong layout and damaged guards. Returns whether the guards are intact.
+/// Reports a wrong layout and damaged redzones. Returns whether the redzones are intact.
 ///
 /// # Safety
 /// The block is still allocated.
 pub unsafe fn verify(record: Record, stated: Layout) -> bool {
     if !record.has_layout(stated) {
-        HeapError::new(Misuse::WrongLayout(stated), record.address(), Some(record)).raise();
+        HeapError::new(ErrorKind::WrongLayout(stated), record.address(), Some(record)).raise();
     }
-    // SAFETY: its guards can be read.
+    // SAFETY: its redzones can be read.
     let damage = unsafe { block::damage_now(&record) };
     damage.map(|bytes| HeapError::overwritten(bytes, record).raise()).is_none()
 }

@@ -14,7 +14,7 @@ use crate::sys;
 use crate::table::Flags;
 use crate::thread::{self, Local};
 
-/// The token's address is kept this far before the block, in front of the guard.
+/// The token's address is kept this far before the block, in front of the redzone.
 const TOKEN_OFFSET: usize = 32;
 /// A token takes address space, and on Windows memory, so a larger block is not held twice.
 const MAX_WITH_TOKEN: usize = 1 << 30;
@@ -40,7 +40,7 @@ pub fn holds_tokens() -> bool {
 /// Whether the thread's next block should be fresh, whatever its size.
 #[inline(always)]
 pub fn is_wanted(local: &Local) -> bool {
-    sys::HAS_SCAN && (local.fresh_credit.get() != 0 || local.flags.get().any(Flags::CHECKED))
+    sys::HAS_SCAN && (local.heap.fresh_credit.get() != 0 || local.is_checked())
 }
 
 /// The system's allocator would map such a block by itself, so a fresh address costs nothing. It also
@@ -69,7 +69,7 @@ unsafe fn learn_from(block: Block) {
 #[inline(always)]
 pub fn avoid_if_low(local: &Local, block: Block) {
     if sys::HAS_SCAN && block.start.addr() <= u32::MAX as usize {
-        local.fresh_credit.set(usize::MAX);
+        local.heap.fresh_credit.set(usize::MAX);
     }
 }
 
@@ -88,7 +88,7 @@ impl Block {
         zeroed: bool,
         policy: &Policy,
     ) -> Option<Self> {
-        let ordinary = || Self::obtain_unhurried(inner, layout, flags, zeroed, policy);
+        let ordinary = || Self::obtain_out_of_line(inner, layout, flags, zeroed, policy);
         let token = if holds_tokens() { Some(ordinary()?) } else { None };
         let Some(block) = Self::place(layout, flags, policy) else {
             return token.or_else(ordinary);
@@ -108,7 +108,7 @@ impl Block {
 
     /// It is out of line, to keep its callers' frames small.
     #[inline(never)]
-    fn obtain_unhurried(
+    fn obtain_out_of_line(
         inner: &dyn GlobalAlloc,
         layout: Layout,
         flags: Flags,
@@ -122,7 +122,10 @@ impl Block {
         let (local, (front, outer)) = (thread::local(), padded_fresh(layout)?);
         let is_too_large = holds_tokens() && layout.size() > MAX_WITH_TOKEN;
         let base = if is_too_large { None } else { fresh::allocate(local, outer) };
-        local.fresh_credit.set(local.fresh_credit.get().saturating_sub(outer.size().min(MAX_COST)));
+        local
+            .heap
+            .fresh_credit
+            .set(local.heap.fresh_credit.get().saturating_sub(outer.size().min(MAX_COST)));
         // SAFETY: `base` has the padded layout.
         unsafe { Self::within(base?, front, layout, flags | Flags::FRESH, policy) }
     }
@@ -169,7 +172,7 @@ impl Block {
             let resized = if fresh::resize(base, from.size(), to.size()) {
                 Self::within(base, front, layout, self.flags, policy)?
             } else {
-                let ordinary = || Self::obtain_unhurried(inner, layout, flags, false, policy);
+                let ordinary = || Self::obtain_out_of_line(inner, layout, flags, false, policy);
                 let moved = Self::place(layout, flags, policy).or(token).or_else(ordinary)?;
                 moved.copy_from(self.start, layout.size().min(self.layout.size()));
                 self.clear();

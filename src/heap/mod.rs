@@ -11,43 +11,45 @@ mod errors;
 mod free;
 mod fresh;
 mod fresh_block;
+mod lock_all;
 mod paged;
 mod policy;
 mod quarantine;
 mod realloc;
 mod recent;
 mod scrub;
+mod sweep;
 mod watch;
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 
-#[allow(unused_imports, reason = "the portable layer catches no faults")]
-pub use audit::{
-    REMEMBERED_PARTS, check_all, check_freed_under, end_on_fault, explain_fault, visit_remembered,
-};
+pub use audit::{check_all, check_freed_under, fault_error, is_guard_page};
 use block::Block;
-pub use errors::{HeapError, Misuse, conclude as conclude_errors, forget as forget_errors};
+pub use errors::{ErrorKind, HeapError, Sink};
 pub use fresh::leave_a_gap;
+pub use lock_all::{AllLocked, LockError, lock_all, lock_all_for_fork};
 use policy::Policy;
+pub use sweep::sweep_step;
 
-use crate::lock::RawLock;
-use crate::options::{self, Options};
+use crate::base::RawLock;
+use crate::config::{self, Options};
 use crate::stack::{self, StackId};
 use crate::sys;
 use crate::table::{Flags, Record, TABLE};
-use crate::thread::{self, Local, Mode, Stamp};
+use crate::thread::{self, AllocId, Local, Mode};
 
 /// Up to this size `realloc` always moves a block, so that the old copy can be cleared.
 const ALWAYS_MOVED: usize = 1024;
 
-pub fn locks() -> impl Iterator<Item = &'static RawLock> {
+fn locks() -> impl Iterator<Item = &'static RawLock> {
     let quarantines = [&quarantine::QUARANTINE, &quarantine::PAGED_QUARANTINE].map(RawLock::of);
-    quarantines.into_iter().chain([RawLock::of(&errors::PRINTED)]).chain(fresh::locks())
+    [RawLock::of(&sweep::SWEEP)].into_iter().chain(quarantines).chain(fresh::locks())
 }
 
 /// Called once, before the first allocation.
-pub fn configure(options: &Options, is_wrapping: bool) {
+pub fn configure(options: &Options, is_wrapping: bool, sink: &'static Sink) {
+    errors::set_sink(sink);
     block::configure(options, is_wrapping || sys::MALLOC_POINTS_AT_BLOCKS);
     if options.enabled && options.detect_leaks {
         fresh_block::configure(is_wrapping);
@@ -90,11 +92,13 @@ impl Heap<'_> {
         let Some(block) = self.obtain(call, layout, Flags::NONE, zeroed) else {
             return null_mut();
         };
-        if !zeroed {
-            // SAFETY: the block is new.
-            unsafe { block.prepare(0, call.fills()) };
+        // SAFETY: the block is new.
+        unsafe {
+            if !zeroed {
+                block.prepare(0, call.fills());
+            }
+            self.track(call, block)
         }
-        self.track(call, block)
     }
 
     #[cfg_attr(debug_assertions, inline)]
@@ -114,32 +118,41 @@ impl Heap<'_> {
                 fresh_block::avoid_if_low(local, block);
                 Some(block)
             }
-            None if mode == Mode::Internal => self.obtain_stubbornly(layout, flags, zeroed),
+            None if mode == Mode::Internal => self.obtain_with_retries(layout, flags, zeroed),
             None => None,
         }
     }
 
-    /// Our reports cannot survive a failed allocation, and an allocator under test fails at random.
+    /// A report aborts if one of its allocations fails, and a wrapped allocator may fail at random in
+    /// a test. So our own blocks are tried many times.
     #[cold]
-    fn obtain_stubbornly(self, layout: Layout, flags: Flags, zeroed: bool) -> Option<Block> {
+    fn obtain_with_retries(self, layout: Layout, flags: Flags, zeroed: bool) -> Option<Block> {
         (0..100).find_map(|_| Block::obtain(self.0, layout, flags, zeroed, &Policy::current()))
     }
 
-    /// Records a new block, and returns it, a copy of it, or null.
+    /// Records a block, and returns it, a copy of it, or null.
+    ///
+    /// # Safety
+    /// The block is new from [`Self::obtain`]. Only the result is used afterwards.
     #[inline(always)]
-    fn track(self, call: Call<'_>, block: Block) -> *mut u8 {
-        match call.record(block) {
-            Some((record, number)) if watch::may_concern(number, call.policy) => {
-                self.track_watched(block.start, record, number)
+    unsafe fn track(self, call: Call<'_>, block: Block) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match call.record(block) {
+                Some((record, number)) if watch::may_concern(number, call.policy) => {
+                    self.track_watched(block.start, record, number)
+                }
+                Some(_) => block.start,
+                None => self.leave_untracked(block.start, block.layout, block.flags),
             }
-            Some(_) => block.start,
-            None => self.leave_untracked(block.start, block.layout, block.flags),
         }
     }
 
+    /// # Safety
+    /// As for [`Self::track`]. `record` is the block's.
     #[cold]
-    fn track_watched(self, start: *mut u8, record: Record, number: u64) -> *mut u8 {
-        let (block, options) = (Block::of(start, &record), options::get());
+    unsafe fn track_watched(self, start: *mut u8, record: Record, number: u64) -> *mut u8 {
+        let (block, options) = (Block::of(start, &record), config::options());
         watch::break_if_chosen(&record, number, options);
         if !watch::is_listed(&options.fail_alloc, &record, number) {
             return block.start;
@@ -153,21 +166,22 @@ impl Heap<'_> {
         null_mut()
     }
 
-    /// A block with no record must have the usual padding, which `free` can undo from its layout.
+    /// `free` can release a block with no record only if it has the usual padding. So any other block
+    /// is replaced by such a one.
+    ///
+    /// # Safety
+    /// As for [`Self::track`].
     #[cold]
-    fn leave_untracked(self, start: *mut u8, layout: Layout, flags: Flags) -> *mut u8 {
-        let block = Block { start, layout, flags };
-        TABLE.note_gap();
-        if !block.flags.any(Flags::FRESH | Flags::PAGED) {
-            return block.start;
+    unsafe fn leave_untracked(self, start: *mut u8, layout: Layout, flags: Flags) -> *mut u8 {
+        TABLE.note_untracked_block();
+        if !flags.any(Flags::FRESH | Flags::PAGED) {
+            return start;
         }
-        let plain = Block::obtain(self.0, block.layout, Flags::NONE, false, &Policy::current());
+        let plain = Block::obtain(self.0, layout, Flags::NONE, false, &Policy::current());
         // SAFETY: both blocks are ours, distinct, and of this size.
         unsafe {
-            plain.inspect(|plain| {
-                plain.start.copy_from_nonoverlapping(block.start, block.layout.size())
-            });
-            block.release(self.0);
+            plain.inspect(|plain| plain.copy_from(start, layout.size()));
+            Block { start, layout, flags }.release(self.0);
         }
         plain.map_or(null_mut(), |plain| plain.start)
     }
@@ -182,7 +196,8 @@ impl<'a> Call<'a> {
         Self { local, mode, wants_fresh, policy }
     }
 
-    /// Most calls are like this one, of which the compiler knows nearly everything.
+    /// Most calls are for a small block under the default options. For those, the fields are
+    /// constants, so the compiler leaves out every test of them.
     #[inline(always)]
     fn usual(local: &'a Local, layout: Layout) -> Option<Self> {
         let is_small = layout.size() <= ALWAYS_MOVED && layout.align() <= 16;
@@ -205,12 +220,16 @@ impl<'a> Call<'a> {
     }
 
     /// Enters a new block in the table. Returns its record and its number, which is 0 for our own.
+    ///
+    /// # Safety
+    /// The block stays allocated until its record is removed.
     #[inline(always)]
-    fn record(self, block: Block) -> Option<(Record, u64)> {
+    unsafe fn record(self, block: Block) -> Option<(Record, u64)> {
         self.local.mode.set(Mode::Busy);
         let described = self.describe(block);
         let recorded = match described {
-            Some((record, _)) if insert(self.local, record) => described,
+            // SAFETY: the caller's promise is passed on.
+            Some((record, _)) if unsafe { insert(self.local, record) } => described,
             _ => None,
         };
         self.local.mode.set(self.mode);
@@ -220,40 +239,45 @@ impl<'a> Call<'a> {
     #[inline(always)]
     fn describe(self, block: Block) -> Option<(Record, u64)> {
         let Self { local, mode, policy, .. } = self;
-        let (flags, stack, (stamp, number)) = match mode {
+        let (flags, stack, (id, number)) = match mode {
             Mode::User => {
-                let (stamp, number) = local.stamp()?;
+                let (id, number) = local.next_id()?;
                 let size = block.layout.size();
                 let wants_stack = policy::takes_every_stack()
-                    || local.sampler.wants_stack(options::get(), size, number);
+                    || local.sampler.wants_stack(config::options(), size, number);
                 let stack = match wants_stack {
-                    true => stack::capture(local, policy.context_size),
+                    true => stack::capture(&local.stack, policy.context_size),
                     false => StackId::NONE,
                 };
                 (
-                    block.flags | local.flags.get().only(Flags::CHECKED | Flags::IGNORED),
+                    block.flags
+                        | Flags::CHECKED.when(local.is_checked())
+                        | Flags::IGNORED.when(local.heap.is_ignoring.get()),
                     stack,
-                    (stamp, number),
+                    (id, number),
                 )
             }
             Mode::Internal => {
-                local.saw_internal.set(true);
-                (Flags::INTERNAL, StackId::NONE, (Stamp::NONE, 0))
+                local.start.saw_internal.set(true);
+                (Flags::INTERNAL, StackId::NONE, (AllocId::NONE, 0))
             }
             // A signal handler has interrupted us, perhaps under the shard's lock.
             Mode::Busy => return None,
         };
-        Some((Record::new(block.address(), block.layout, flags, stack, stamp)?, number))
+        Some((Record::new(block.address(), block.layout, flags, stack, id)?, number))
     }
 }
 
-/// The mode is `Busy`.
+/// # Safety
+/// The block stays allocated until its record is removed.
 #[cfg_attr(debug_assertions, inline)]
 #[cfg_attr(not(debug_assertions), inline(always))]
-fn insert(local: &Local, record: Record) -> bool {
-    let inserted = TABLE.insert(record).is_ok();
+unsafe fn insert(local: &Local, record: Record) -> bool {
+    invariant!(local.mode.get() == Mode::Busy, "a record is added outside the mode Busy");
+    // SAFETY: the caller's promise is passed on.
+    let inserted = unsafe { TABLE.insert(record) }.is_ok();
     if inserted && !record.flags().any(Flags::INTERNAL) {
-        local.balance.add(record.size());
+        local.bytes.add(record.size());
     }
     inserted
 }
@@ -267,10 +291,10 @@ fn remove(local: &Local, start: *mut u8) -> Option<Record> {
     local.mode.set(mode);
     if let Some(record) = record {
         if !record.flags().any(Flags::INTERNAL) {
-            local.balance.subtract(record.size());
+            local.bytes.subtract(record.size());
         }
         if record.flags().any(Flags::CHECKED) {
-            thread::count_free(record.stamp);
+            thread::count_free(record.id);
         }
     }
     record

@@ -6,11 +6,12 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::block::{Block, GUARD};
+use super::block::{Block, REDZONE};
 use super::quarantine::{Freed, PAGED_QUARANTINE};
+use crate::base::notice;
+use crate::sys;
 use crate::table::{Flags, Record};
 use crate::thread::{self, Local};
-use crate::{report, sys};
 
 /// Each takes a page of memory at least.
 const MAX_MAPPED: usize = 1 << 16;
@@ -28,7 +29,7 @@ pub fn pages(block: Range<usize>) -> Range<usize> {
 /// Gives every `one_in`th block pages of its own, which are zeroed.
 #[cold]
 pub fn obtain(local: &Local, one_in: u64, layout: Layout, flags: Flags) -> Option<Block> {
-    let turn = local.unpaged_run.replace((local.unpaged_run.get() + 1) % one_in);
+    let turn = local.heap.unpaged_run.replace((local.heap.unpaged_run.get() + 1) % one_in);
     if turn == 0 { map(layout, flags) } else { None }
 }
 
@@ -55,7 +56,7 @@ fn map(layout: Layout, flags: Flags) -> Option<Block> {
             return give_up();
         }
         // What alignment leaves between the block and the page is checked when it is freed.
-        block.start.add(layout.size()).write_bytes(GUARD, size - layout.size());
+        block.start.add(layout.size()).write_bytes(REDZONE, size - layout.size());
         sys::catch_faults();
         Some(block)
     }
@@ -64,7 +65,7 @@ fn map(layout: Layout, flags: Flags) -> Option<Block> {
 fn give_up() -> Option<Block> {
     static HAS_SAID: AtomicBool = AtomicBool::new(false);
     if !HAS_SAID.swap(true, Relaxed) {
-        report::notice(format_args!(
+        notice(format_args!(
             "guard_pages is near the limit on mappings; blocks beyond it get no guard page"
         ));
     }

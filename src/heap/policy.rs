@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::options::{self, Options};
+use crate::config::{self, Options};
 
 static IS_USUAL: AtomicBool = AtomicBool::new(false);
 /// It is no part of a policy, so that a program that samples gets the quick path too.
@@ -38,7 +38,7 @@ impl Policy {
 
     #[inline(always)]
     pub fn current() -> Self {
-        Self::of(options::get())
+        Self::of(config::options())
     }
 
     #[inline(always)]

@@ -3,17 +3,16 @@
 use std::ops::Range;
 
 use super::block::{self, Block};
-use crate::lock::Mutex;
-use crate::memory::List;
+use crate::base::{List, Mutex, Rank, mutex};
 use crate::stack::StackId;
 use crate::table::{Flags, Record};
 
 /// The CRT's fill for freed memory.
 pub const DEAD: u8 = 0xDD;
 
-pub static QUARANTINE: Mutex<Quarantine> = Mutex::new(Quarantine::new());
+pub static QUARANTINE: Mutex<Quarantine> = mutex(Rank::Quarantine, Quarantine::new());
 /// Paged blocks, which are inaccessible while they are here.
-pub static PAGED_QUARANTINE: Mutex<Quarantine> = Mutex::new(Quarantine::new());
+pub static PAGED_QUARANTINE: Mutex<Quarantine> = mutex(Rank::Quarantine, Quarantine::new());
 
 #[derive(Clone, Copy)]
 pub struct Freed {
@@ -65,7 +64,14 @@ impl Quarantine {
 
     /// Takes `newcomer` in, if there is one. Returns a block that has to leave for the cost of all
     /// to come within `bound`, which may be the newcomer, and whether more have to.
-    pub fn exchange(&mut self, newcomer: Option<Freed>, bound: usize) -> (Option<Freed>, bool) {
+    ///
+    /// # Safety
+    /// The newcomer stays allocated while it is held, since checks of the heap read it.
+    pub unsafe fn exchange(
+        &mut self,
+        newcomer: Option<Freed>,
+        bound: usize,
+    ) -> (Option<Freed>, bool) {
         if let Some(freed) = newcomer {
             self.compact();
             if freed.cost() > bound || self.blocks.push(freed).is_err() {

@@ -4,12 +4,12 @@ use std::alloc::Layout;
 use std::ptr::null_mut;
 
 use super::block::{self, Block};
+use super::lock_all::ReallocGuard;
+use super::sweep;
 use super::{ALWAYS_MOVED, Call, Heap, Policy, audit, fresh_block, insert, remove, scrub, watch};
-use crate::freeze::InFlight;
-use crate::options;
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
-use crate::{stack, sys};
+use crate::{config, sys};
 
 /// Up to this size a block moves if its size changes by a quarter, which keeps growth linear.
 const OFTEN_MOVED: usize = 1 << 20;
@@ -34,7 +34,7 @@ impl Heap<'_> {
         let mut kept = if layout.size() < new_size { layout.size() } else { new_size };
         let mut flags = Flags::NONE;
         if call.mode == Mode::Busy {
-            TABLE.note_gap();
+            TABLE.note_untracked_block();
         } else if let Some(old) = local.busy(|| TABLE.get(address)) {
             flags = old.flags().only(Flags::IGNORED);
             if kept > old.size() {
@@ -45,11 +45,11 @@ impl Heap<'_> {
             if may_stay && old.has_layout(layout) && !enters_a_check(call, &old) {
                 // SAFETY: the record shows that the block is ours.
                 let resize = || unsafe { self.resize(call, start, old, new_layout) };
-                if let Some(resized) = stack::aside_if_unoptimised(resize) {
+                if let Some(resized) = thread::on_side_stack_in_debug(resize) {
                     return resized;
                 }
             }
-        } else if !TABLE.has_gaps() {
+        } else if !TABLE.has_untracked_blocks() {
             // Its contents are gone, so the call can only fail.
             audit::unknown_pointer(address, layout);
             return null_mut();
@@ -81,8 +81,8 @@ impl Heap<'_> {
         unsafe {
             copy.copy_from(start, kept);
             copy.prepare(kept, call.fills());
+            self.track(call, copy)
         }
-        self.track(call, copy)
     }
 
     /// Uses the `realloc` of the block's own allocator. `None` if the block has to move instead.
@@ -94,44 +94,46 @@ impl Heap<'_> {
         old: Record,
         layout: Layout,
     ) -> Option<*mut u8> {
-        let (local, options) = (call.local, options::get());
+        let (local, options) = (call.local, config::options());
         let block = Block {
             start,
             layout: old.layout(),
             flags: old.flags().only(Flags::IGNORED | Flags::FRESH),
         };
-        // A refusal cannot be undone afterwards, and `free` is what reports damage.
+        // `fail_alloc` could not undo a resize, and only `free` reports a damaged redzone.
         let is_plain = !old.flags().any(Flags::PAGED) && options.fail_alloc.is_empty();
-        // SAFETY: the block is live, so its guards can be read.
+        // SAFETY: the block is live, so its redzones can be read.
         if !is_plain || unsafe { block::damage_now(&old) }.is_some() {
             return None;
         }
-        let permit = InFlight::new()?;
+        let guard = ReallocGuard::new()?;
         remove(local, start)?;
         // SAFETY: the block is ours, and is not paged.
         let Some(resized) = (unsafe { block.resize(self.0, layout, call.policy) }) else {
             if old.flags().any(Flags::CHECKED) {
-                thread::count_allocation(old.stamp);
+                thread::count_allocation(old.id);
             }
-            if !local.busy(|| insert(local, old)) {
-                TABLE.note_gap();
+            // SAFETY: a resize that fails leaves the block as it was.
+            if !local.busy(|| unsafe { insert(local, old) }) {
+                TABLE.note_untracked_block();
             }
-            thread::sweep::spoil();
-            // A move is tried again and again for our own blocks.
+            sweep::invalidate();
+            // Our own blocks go on to a move, which is tried many times.
             return (call.mode == Mode::User).then(null_mut);
         };
         if layout.size() > old.size() {
             // SAFETY: these bytes are the new end of the block.
             unsafe { resized.prepare(old.size(), call.fills()) };
         }
-        match call.record(resized) {
+        // SAFETY: the block goes to the program, which frees it through us.
+        match unsafe { call.record(resized) } {
             Some((record, number)) => {
-                drop(permit);
+                drop(guard);
                 if watch::may_concern(number, call.policy) {
                     watch::break_if_chosen(&record, number, options);
                 }
             }
-            None => TABLE.note_gap(),
+            None => TABLE.note_untracked_block(),
         }
         Some(resized.start)
     }
@@ -141,7 +143,7 @@ impl Heap<'_> {
 /// wrapped allocator would notice that, and a huge block would take its memory twice.
 fn enters_a_check(call: Call<'_>, old: &Record) -> bool {
     call.wants_fresh
-        && call.local.flags.get().any(Flags::CHECKED)
+        && call.local.is_checked()
         && !old.flags().any(Flags::CHECKED | Flags::FRESH)
         && !fresh_block::holds_tokens()
         && old.size() < scrub::HUGE

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::memory::LazyWords;
+use crate::base::LazyWords;
 use crate::table::Record;
 use crate::thread::Local;
 
@@ -15,7 +15,7 @@ static FREED: LazyWords<{ RINGS * PER_RING * 3 }> = LazyWords::new();
 #[inline(always)]
 pub fn remember(local: &Local, record: Record) {
     let Some(words) = FREED.get() else { return };
-    let count = local.frees.get();
+    let count = local.heap.frees.get();
     let at = (local.serial() as usize % RINGS * PER_RING + count as usize % PER_RING) * 3;
     let [first, second, third] = record.to_words();
     words[at].store(first, Relaxed);

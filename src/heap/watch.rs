@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Policy;
-use crate::options::{Numbers, Options};
+use super::{Policy, errors};
+use crate::config::{Numbers, Options};
 use crate::sys::leakhound_break_alloc;
 use crate::table::Record;
-use crate::{report, stack, sys, thread};
+use crate::{stack, thread};
 
 #[inline(always)]
 pub fn may_concern(number: u64, policy: &Policy) -> bool {
@@ -15,7 +15,12 @@ pub fn may_concern(number: u64, policy: &Policy) -> bool {
 
 /// Our own blocks have the number 0, and are in no list.
 pub fn is_listed(list: &Numbers, record: &Record, number: u64) -> bool {
-    number != 0 && list.contains(number, || thread::local().busy(|| record.stamp.origin()))
+    let mut origin = None;
+    let is_relative = |name: &str, ordinal| {
+        let origin = origin.get_or_insert_with(|| thread::local().busy(|| record.id.origin()));
+        origin.ordinal == ordinal && origin.thread.answers_to(name)
+    };
+    number != 0 && list.contains(number, is_relative)
 }
 
 #[cold]
@@ -25,12 +30,9 @@ pub fn break_if_chosen(record: &Record, number: u64, options: &Options) {
     if !is_set && !is_listed(&options.break_alloc, record, number) {
         return;
     }
-    let origin = thread::local().busy(|| record.stamp.origin());
     // Sampling may have left the record without a stack.
     let stack = thread::local().busy(|| stack::capture_slowly(options.malloc_context_size));
-    thread::internally(|| report::print_break(record, &origin, stack));
-    if options.abort_on_break {
-        std::process::abort();
+    if let Some(sink) = errors::sink() {
+        (sink.chosen)(record, stack);
     }
-    sys::trap_if_debugged();
 }

@@ -1,6 +1,6 @@
 //! How much memory some blocks take, and how much they stand for under sampling.
 
-use crate::options;
+use crate::config;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amount {
@@ -12,7 +12,7 @@ pub struct Amount {
 
 impl Amount {
     pub fn add(&mut self, size: usize) {
-        let options = options::get();
+        let options = config::options();
         // Weighting each block by the inverse of its chance to get a stack leaves no bias.
         let chance = match options.sample_bytes {
             0 => 1.0,

@@ -3,25 +3,33 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::graph::Graph;
-use super::room::{PER_BLOCK, PER_STACK, can_allocate};
-use super::symbols::Stacks;
-use super::{Amount, Block, Group, Kind, Report, Subject, causes, output, suppressed};
-use crate::scan::{Findings, Obstacle, Status};
+use super::{Amount, Block, Group, Kind, Report, Subject, cause, output, suppressed};
+use crate::base::can_allocate;
+use crate::config;
+use crate::graph::Graph;
+use crate::scan::{Findings, ScanError, Status};
 use crate::stack::{self, StackId};
-use crate::{options, suppress};
+use crate::symbols::Stacks;
+use crate::thread::MayAllocate;
+
+/// Generous guesses at the memory that a report takes for each block and each stack in it.
+const PER_BLOCK: usize = 256;
+const PER_STACK: usize = 1024;
 
 impl Report {
-    /// The mode must be `Internal`.
-    pub(crate) fn new(subject: Subject, findings: Result<Findings, Obstacle>) -> Self {
-        let report = findings.and_then(|findings| Self::of(subject, &findings));
-        report.unwrap_or_else(|obstacle| Self::incomplete(subject, obstacle))
+    pub(crate) fn new(
+        may_allocate: &MayAllocate,
+        subject: Subject,
+        findings: Result<Findings, ScanError>,
+    ) -> Self {
+        let report = findings.and_then(|findings| Self::of(may_allocate, subject, &findings));
+        report.unwrap_or_else(|error| Self::incomplete(subject, error))
     }
 
     /// Prints the notice too. It does not allocate.
-    pub(crate) fn incomplete(subject: Subject, obstacle: Obstacle) -> Self {
-        output::notice_incomplete(obstacle);
-        Self { obstacle: Some(obstacle), ..Self::empty(subject) }
+    pub(crate) fn incomplete(subject: Subject, error: ScanError) -> Self {
+        output::notice_incomplete(error);
+        Self { error: Some(error), ..Self::empty(subject) }
     }
 
     /// Whether there is memory for a live report of all the stacks that there are.
@@ -35,12 +43,13 @@ impl Report {
             groups: Vec::new(),
             causes: Vec::new(),
             used_rules: Vec::new(),
-            obstacle: None,
+            error: None,
         }
     }
 
     /// The live report with this `number`, of the stacks that have more bytes `now` than `before`.
     pub(crate) fn of_growth(
+        may_allocate: &MayAllocate,
         number: u64,
         before: &BTreeMap<StackId, Amount>,
         now: &BTreeMap<StackId, Amount>,
@@ -52,10 +61,10 @@ impl Report {
         };
         let mut grown = Vec::from_iter(now.iter().filter_map(growth));
         grown.sort_by_key(|&(.., bytes)| Reverse(bytes));
-        let options = options::get();
+        let options = config::options();
         let shown =
             if options.format.is_document() { grown.len() } else { options.shown_of(grown.len()) };
-        let stacks = Stacks::resolve(grown[..shown].iter().map(|&(id, ..)| id));
+        let stacks = Stacks::resolve(may_allocate, grown[..shown].iter().map(|&(id, ..)| id));
         let group = |(id, amount, bytes)| Group {
             kind: Kind::Live,
             amount,
@@ -69,24 +78,29 @@ impl Report {
         }
     }
 
-    fn of(subject: Subject, findings: &Findings) -> Result<Self, Obstacle> {
+    fn of(
+        may_allocate: &MayAllocate,
+        subject: Subject,
+        findings: &Findings,
+    ) -> Result<Self, ScanError> {
         let blocks = &*findings.blocks;
         // Each stack may have a group and a cause.
         let room = || blocks.len() * PER_BLOCK + blocks.len().min(stack::count()) * 2 * PER_STACK;
         if !blocks.is_empty() && !can_allocate(room()) {
-            return Err(Obstacle::OutOfMemory);
+            return Err(ScanError::OutOfMemory);
         }
         let graph = Graph::new(blocks.len(), &findings.edges);
-        let suppresses = subject.takes_suppressions() && !suppress::rules().is_empty();
+        let suppresses = subject.takes_suppressions() && !config::rules().is_empty();
         let needs_stack = |status| suppresses || status != Status::OthersLeak;
         let stacks = Stacks::resolve(
+            may_allocate,
             blocks
                 .iter()
                 .filter(|found| needs_stack(found.status))
                 .map(|found| found.record.stack()),
         );
         let (is_hidden, used_rules) = match suppresses {
-            true if !stacks.are_resolved => return Err(Obstacle::NoSymbols),
+            true if !stacks.are_resolved => return Err(ScanError::NoSymbols),
             true => suppressed::apply(blocks, &graph, &stacks),
             false => (vec![false; blocks.len()], Vec::new()),
         };
@@ -97,12 +111,8 @@ impl Report {
                 .zip(&is_hidden)
                 .map(|(found, hidden)| found.status == Status::Leaked && !hidden),
         );
-        let mut is_direct = leaked.clone();
-        for &(from, to) in findings.edges.iter() {
-            is_direct[to as usize] &= from == to || !leaked[from as usize];
-        }
-        let direct = Vec::from_iter((0..blocks.len()).filter(|&at| is_direct[at]));
-        let causes = causes::find(findings, &graph, &stacks, &leaked, &direct);
+        let is_direct = graph.direct_leaks(&leaked);
+        let causes = cause::find(findings, &graph, &stacks, &leaked);
 
         let kind_of = |at: usize| match blocks[at].status {
             _ if is_hidden[at] => None,
@@ -117,7 +127,7 @@ impl Report {
             groups: group(findings, &stacks, kind_of),
             causes,
             used_rules,
-            obstacle: None,
+            error: None,
         })
     }
 }
@@ -130,7 +140,7 @@ fn group(
     let mut members: BTreeMap<(Kind, StackId), Vec<Block>> = BTreeMap::new();
     for (at, found) in findings.blocks.iter().enumerate() {
         let Some(kind) = kind_of(at) else { continue };
-        let number = findings.spans.origin(found.record.stamp).number;
+        let number = findings.ranges.origin(found.record.id).number;
         let block = Block { record: found.record, number, preview: found.preview };
         members.entry((kind, found.record.stack())).or_default().push(block);
     }

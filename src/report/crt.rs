@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::stack::{HOW_TO_GET_STACKS, Stack};
-use super::{Block, Escaped, Report, Subject};
+use super::{Block, Report, Subject};
+use crate::base::Escaped;
+use crate::symbols::{HOW_TO_GET_STACKS, Stack};
 
 pub const ADDRESS_DIGITS: usize = 2 * size_of::<usize>();
 

@@ -4,46 +4,49 @@ use std::fmt::{self, Write};
 
 use super::crt::{self, ADDRESS_DIGITS};
 use super::lsan::RULE;
-use super::symbols::Stacks;
-use super::{Escaped, output};
-use crate::heap::{HeapError, Misuse};
-use crate::options::{self, Format};
+use super::output;
+use crate::base::Escaped;
+use crate::config::{Format, Options};
+use crate::heap::{ErrorKind, HeapError};
 use crate::stack::{self, StackId};
-use crate::table::{Record, TABLE};
-use crate::thread::{self, Origin};
+use crate::symbols::Stacks;
+use crate::table::Record;
+use crate::thread::{MayAllocate, Origin};
 
-/// The mode must be `Internal`. `is_last` says that the process ends after this.
-pub fn print_heap_error(error: HeapError, is_last: bool) {
-    stack::on_side_stack(move || {
-        let local = thread::local();
-        let block = error.block.or_else(|| local.busy(|| TABLE.containing(error.address)));
-        let ids = [
-            Some(error.noticed_by.0),
-            error.freed_by.map(|(id, _)| id),
-            block.map(|block| block.stack()),
-        ];
-        let stacks = Stacks::resolve(ids.into_iter().flatten());
-        let block = block.map(|record| (record, local.busy(|| record.stamp.origin())));
-        let mut text = String::new();
-        let _ = Wording { error: &error, block, stacks, is_last }.write(&mut text);
-        output::publish_text(&text);
-    });
+/// `block` is the one that the error is in or near. `is_last` says that the process ends after this.
+pub fn print_heap_error(
+    may_allocate: &MayAllocate,
+    options: &Options,
+    error: &HeapError,
+    block: Option<(Record, Origin)>,
+    is_last: bool,
+) {
+    let ids = [
+        Some(error.noticed_by.0),
+        error.freed_by.map(|(id, _)| id),
+        block.map(|(record, _)| record.stack()),
+    ];
+    let stacks = Stacks::resolve(may_allocate, ids.into_iter().flatten());
+    let mut text = String::new();
+    let _ = ErrorText { options, error, block, stacks, is_last }.write(&mut text);
+    output::publish_text(&text);
 }
 
-struct Wording<'a> {
+struct ErrorText<'a> {
+    options: &'a Options,
     error: &'a HeapError,
     block: Option<(Record, Origin)>,
     stacks: Stacks,
     is_last: bool,
 }
 
-impl Wording<'_> {
+impl ErrorText<'_> {
     fn write(&self, out: &mut String) -> fmt::Result {
-        if options::get().format == Format::Crt && self.write_crt(out)? {
+        if self.options.format == Format::Crt && self.write_crt(out)? {
             writeln!(
                 out,
                 "leakhound: {} on {:#x}, noticed here:",
-                self.error.kind(),
+                self.error.name(),
                 self.error.address
             )?;
             write!(out, "{}", self.lines(self.error.noticed_by.0))?;
@@ -57,7 +60,11 @@ impl Wording<'_> {
                 "leakhound: the block is {{{number}}}; break: LEAKHOUND_OPTIONS=\"break_alloc='{origin}'\""
             )?;
         }
-        if self.is_last { writeln!(out, "{}ABORTING", output::prefix()) } else { Ok(()) }
+        if self.is_last {
+            writeln!(out, "{}ABORTING", output::prefix(self.options))
+        } else {
+            Ok(())
+        }
     }
 
     fn lines(&self, id: StackId) -> impl fmt::Display {
@@ -66,16 +73,16 @@ impl Wording<'_> {
 
     /// Returns whether the CRT has words for this error.
     fn write_crt(&self, out: &mut String) -> Result<bool, fmt::Error> {
-        let (record, origin) = match (&self.error.misuse, self.block) {
-            (Misuse::DoubleFree | Misuse::BadFree, _) => {
+        let (record, origin) = match (&self.error.kind, self.block) {
+            (ErrorKind::DoubleFree | ErrorKind::BadFree, _) => {
                 return writeln!(
                     out,
                     "Debug Assertion Failed!\n\nExpression: _CrtIsValidHeapPointer(block)"
                 )
                 .map(|()| true);
             }
-            (Misuse::Overwritten(_), Some(block)) => block,
-            (Misuse::Fault(fault), Some(block)) if fault.is_write => block,
+            (ErrorKind::Overwritten(_), Some(block)) => block,
+            (ErrorKind::Fault(fault), Some(block)) if fault.is_write => block,
             _ => return Ok(false),
         };
         let normal = |side| format!("{side} Normal block (#{})", origin.number);
@@ -100,15 +107,15 @@ impl Wording<'_> {
 
     fn write_asan(&self, out: &mut String) -> fmt::Result {
         let (noticed_at, _) = self.error.noticed_by;
-        write!(out, "{RULE}\n{}ERROR: AddressSanitizer: ", output::prefix())?;
+        write!(out, "{RULE}\n{}ERROR: AddressSanitizer: ", output::prefix(self.options))?;
         self.write_headline(out)?;
         writeln!(out, "{}", self.lines(noticed_at))?;
         if let Some((record, origin)) = self.block {
             self.write_block(&record, &origin, out)?;
         }
-        write!(out, "SUMMARY: AddressSanitizer: {}", self.error.kind())?;
+        write!(out, "SUMMARY: AddressSanitizer: {}", self.error.name())?;
         // Damage is noticed far from where it was done, so the allocation says more.
-        let is_late = matches!(self.error.misuse, Misuse::Overwritten(_));
+        let is_late = matches!(self.error.kind, ErrorKind::Overwritten(_));
         let stack = self
             .stacks
             .get(self.block.filter(|_| is_late).map_or(noticed_at, |(record, _)| record.stack()));
@@ -120,21 +127,21 @@ impl Wording<'_> {
 
     fn write_headline(&self, out: &mut String) -> fmt::Result {
         let HeapError { address, noticed_by: (stack, thread), .. } = *self.error;
-        let kind = self.error.kind();
-        let (access, size, registers) = match &self.error.misuse {
-            Misuse::DoubleFree => {
+        let kind = self.error.name();
+        let (access, size, registers) = match &self.error.kind {
+            ErrorKind::DoubleFree => {
                 return writeln!(
                     out,
                     "attempting double-free on {address:#x} in thread T{thread}:"
                 );
             }
-            Misuse::BadFree => {
+            ErrorKind::BadFree => {
                 return writeln!(
                     out,
                     "attempting free on address which was not malloc()-ed: {address:#x} in thread T{thread}"
                 );
             }
-            Misuse::WrongLayout(stated) => {
+            ErrorKind::WrongLayout(stated) => {
                 let real = self.block.map_or(*stated, |(record, _)| record.layout());
                 writeln!(
                     out,
@@ -152,7 +159,7 @@ impl Wording<'_> {
                 }
                 return Ok(());
             }
-            Misuse::Overwritten(bytes) => {
+            ErrorKind::Overwritten(bytes) => {
                 let noticed_at = stack::frames_of(stack).first().copied().unwrap_or(0);
                 (
                     "WRITE",
@@ -169,7 +176,7 @@ impl Wording<'_> {
                 )
             }
             // A fault tells only of the first byte that could not be reached.
-            Misuse::Fault(fault) => (
+            ErrorKind::Fault(fault) => (
                 if fault.is_write { "WRITE" } else { "READ" },
                 1,
                 [fault.instruction, fault.frame_pointer, fault.stack_pointer],
@@ -194,12 +201,12 @@ impl Wording<'_> {
             block.start,
             block.end
         )?;
-        let previously = match (self.error.freed_by, &self.error.misuse) {
+        let previously = match (self.error.freed_by, &self.error.kind) {
             (Some((stack, thread)), _) => {
                 writeln!(out, "freed by thread T{thread} here:\n{}", self.lines(stack))
                     .map(|()| "previously ")?
             }
-            (None, Misuse::DoubleFree) => writeln!(
+            (None, ErrorKind::DoubleFree) => writeln!(
                 out,
                 "freed earlier; run with LEAKHOUND_OPTIONS=debug_heap=1 to see where\n"
             )
@@ -212,7 +219,7 @@ impl Wording<'_> {
             origin.thread.serial,
             self.lines(record.stack())
         )?;
-        if matches!(self.error.misuse, Misuse::Overwritten(_)) {
+        if matches!(self.error.kind, ErrorKind::Overwritten(_)) {
             writeln!(
                 out,
                 "HINT: the first stack is where the write was noticed; guard_pages=1 stops at the write itself"

@@ -8,12 +8,13 @@ use std::io::{self, Write};
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
-use super::{Cause, Frame, Group, Kind, Report, Subject};
-use crate::options;
+use super::{Cause, Group, Kind, Report, Subject};
+use crate::config::Options;
+use crate::symbols::Frame;
 
 const VERSION: u32 = 1;
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let subject = match report.subject {
         Subject::Leaks => "leaks",
         Subject::Unfreed | Subject::Live => "live",
@@ -29,13 +30,10 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     object.value("subject", subject);
     object.value("pid", std::process::id());
     object.value("complete", report.is_complete());
-    object.value(
-        "incomplete_reason",
-        report.obstacle.map(|obstacle| obstacle.to_string()).as_deref(),
-    );
-    object.value("sampled", options::get().samples());
+    object.value("incomplete_reason", report.error.map(|error| error.to_string()).as_deref());
+    object.value("sampled", options.samples());
     write_size(&mut object, report.bytes(), report.blocks());
-    write_list(object.array("groups"), groups, write_group);
+    write_list(object.array("groups"), groups, |object, group| write_group(object, group, options));
     write_list(object.array("causes"), &report.causes, write_cause);
     write_list(object.array("suppressions"), &report.used_rules, |object, rule| {
         object.value("pattern", rule.pattern.text());
@@ -58,7 +56,7 @@ fn write_size(object: &mut JSONObjectWriter<'_>, bytes: usize, blocks: usize) {
     object.value("blocks", blocks as u64);
 }
 
-fn write_group(object: &mut JSONObjectWriter<'_>, group: &Group) {
+fn write_group(object: &mut JSONObjectWriter<'_>, group: &Group, options: &Options) {
     let kind = match group.kind {
         Kind::Direct => "direct",
         Kind::Indirect => "indirect",
@@ -68,8 +66,8 @@ fn write_group(object: &mut JSONObjectWriter<'_>, group: &Group) {
     object.value("kind", kind);
     write_size(object, group.bytes(), group.blocks());
     object.value("growth_bytes", group.growth.map(|bytes| bytes as u64));
-    object.value("estimated_bytes", group.estimate().map(|(bytes, _)| bytes));
-    object.value("estimated_blocks", group.estimate().map(|(_, blocks)| blocks));
+    object.value("estimated_bytes", group.estimate(options).map(|(bytes, _)| bytes));
+    object.value("estimated_blocks", group.estimate(options).map(|(_, blocks)| blocks));
     write_list(object.array("frames"), group.stack.shown(), write_frame);
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Group, Kind, Report, Subject, causes, output, suppressed};
-use crate::options;
+use crate::config::Options;
 
 pub const RULE: &str = "=================================================================";
 
@@ -15,8 +15,12 @@ fn paint(color: bool, with: &'static str) -> (&'static str, &'static str) {
     if color { (with, PLAIN) } else { ("", "") }
 }
 
-pub fn write(report: &Report, color: bool, out: &mut dyn Write) -> io::Result<()> {
-    let options = options::get();
+pub fn write(
+    report: &Report,
+    options: &Options,
+    color: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (leaks, others) =
         report.groups.split_at(report.groups.partition_point(|group| group.kind.is_leak()));
     if !leaks.is_empty() {
@@ -24,17 +28,21 @@ pub fn write(report: &Report, color: bool, out: &mut dyn Write) -> io::Result<()
         write!(
             out,
             "\n{RULE}\n{on}{}ERROR: LeakSanitizer: detected memory leaks\n{off}\n",
-            output::prefix()
+            output::prefix(options)
         )?;
-        write_groups(report.subject, leaks, "leak(s)", color, out)?;
+        write_groups(report.subject, options, leaks, "leak(s)", color, out)?;
     } else if let Subject::Growth { number } = report.subject {
         let what = if number == 1 { "what is live" } else { "what has grown" };
-        write!(out, "\n{RULE}\n{}leakhound: live report {number}: {what}\n\n", output::prefix())?;
+        write!(
+            out,
+            "\n{RULE}\n{}leakhound: live report {number}: {what}\n\n",
+            output::prefix(options)
+        )?;
     } else if !others.is_empty() {
-        write!(out, "\n{RULE}\n{}leakhound: live allocations\n\n", output::prefix())?;
+        write!(out, "\n{RULE}\n{}leakhound: live allocations\n\n", output::prefix(options))?;
     }
-    write_groups(report.subject, others, "allocation(s)", color, out)?;
-    suppressed::write_table(&report.used_rules, out)?;
+    write_groups(report.subject, options, others, "allocation(s)", color, out)?;
+    suppressed::write_table(&report.used_rules, options, out)?;
     if let Subject::Growth { number: 2.. } = report.subject {
         let growth: usize = others.iter().filter_map(|group| group.growth).sum();
         writeln!(out, "leakhound: {growth} byte(s) of growth in {} stack(s).", others.len())?;
@@ -49,7 +57,7 @@ pub fn write(report: &Report, color: bool, out: &mut dyn Write) -> io::Result<()
     }
     if options.print_causes && !leaks.is_empty() {
         writeln!(out)?;
-        causes::write(report, out)?;
+        causes::write(report, options, out)?;
     }
     Ok(())
 }
@@ -60,12 +68,12 @@ fn totals(groups: &[Group]) -> (usize, usize) {
 
 fn write_groups(
     subject: Subject,
+    options: &Options,
     groups: &[Group],
     noun: &str,
     color: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let options = options::get();
     let shown = options.shown_of(groups.len());
     if shown < groups.len() {
         writeln!(out, "The {shown} top {noun}:")?;

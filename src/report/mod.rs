@@ -1,40 +1,36 @@
-//! Reports: data first, text second.
+//! A report as data, and one file for each format that it can be written in.
 
 mod amount;
 mod build;
+mod cause;
 mod causes;
 mod crt;
-mod frame;
-mod graph;
 mod heap_error;
 mod json;
 mod lsan;
 mod output;
 #[cfg(feature = "profile")]
 mod profile;
-mod room;
-mod stack;
 mod suppressed;
-mod symbols;
-mod text;
 
 use std::sync::Arc;
 use std::{fmt, io};
 
 pub use amount::Amount;
-pub use causes::Cause;
-pub use frame::Frame;
+pub use cause::Cause;
 pub use heap_error::print_heap_error;
-pub use output::{notice, notice_incomplete, print_break};
-use stack::Stack;
+pub use output::{notice_incomplete, print_break};
 use suppressed::UsedRule;
-pub use symbols::note_fork;
-pub use text::Escaped;
 
-use crate::options::{self, Format};
-use crate::scan::{Obstacle, Preview};
+use crate::base::{BoundedBuffer, can_allocate};
+use crate::config::{self, Format, Options};
+use crate::scan::{Preview, ScanError};
+use crate::symbols::{Frame, Stack};
 use crate::table::Record;
 use crate::thread;
+
+/// A generous guess at the memory that a document takes for each frame in it.
+const BYTES_PER_FRAME: usize = 1024;
 
 /// A list of blocks, grouped by the stack that allocated them.
 ///
@@ -47,7 +43,7 @@ pub struct Report {
     groups: Vec<Group>,
     causes: Vec<Cause>,
     used_rules: Vec<UsedRule>,
-    obstacle: Option<Obstacle>,
+    error: Option<ScanError>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +128,7 @@ impl Report {
     /// might be a false alarm, and prints a notice that says why.
     #[must_use]
     pub fn is_complete(&self) -> bool {
-        self.obstacle.is_none()
+        self.error.is_none()
     }
 
     /// Its groups, in the order of their kinds, and then largest first.
@@ -163,49 +159,48 @@ impl Report {
     }
 
     fn render_for_program(&self, format: Format) -> io::Result<Vec<u8>> {
-        let render = || thread::internally(|| self.render(format, false));
-        crate::stack::on_new_stack(render).unwrap_or(Err(io::ErrorKind::OutOfMemory.into()))
+        let render = || thread::internally(|_| self.render(config::options(), format, false));
+        thread::on_new_stack(render).unwrap_or(Err(io::ErrorKind::OutOfMemory.into()))
     }
 
-    fn render(&self, format: Format, color: bool) -> io::Result<Vec<u8>> {
+    fn render(&self, options: &Options, format: Format, color: bool) -> io::Result<Vec<u8>> {
         // The libraries that make documents build them whole, and abort if they cannot.
         let frames = || self.groups.iter().map(|group| group.stack.depth()).sum::<usize>();
-        if format.is_document()
-            && !self.is_empty()
-            && !room::can_allocate(frames() * room::PER_FRAME_IN_A_DOCUMENT)
-        {
+        if format.is_document() && !self.is_empty() && !can_allocate(frames() * BYTES_PER_FRAME) {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let mut out = room::Buffer::default();
+        let mut out = BoundedBuffer::default();
         let is_growth = matches!(self.subject, Subject::Growth { .. });
         match format {
             Format::Crt if !is_growth => crt::write(self, &mut out)?,
             Format::Causes
                 if !is_growth && self.groups.iter().all(|group| group.kind.is_leak()) =>
             {
-                suppressed::write_table(&self.used_rules, &mut out)?;
-                causes::write(self, &mut out)?;
+                suppressed::write_table(&self.used_rules, options, &mut out)?;
+                causes::write(self, options, &mut out)?;
             }
             // A live report has no single blocks, and only leaks have causes.
-            Format::Lsan | Format::Crt | Format::Causes => lsan::write(self, color, &mut out)?,
-            Format::Json => json::write(self, &mut out)?,
+            Format::Lsan | Format::Crt | Format::Causes => {
+                lsan::write(self, options, color, &mut out)?
+            }
+            Format::Json => json::write(self, options, &mut out)?,
             #[cfg(feature = "profile")]
-            Format::Pprof => profile::pprof::write(self, &mut out)?,
+            Format::Pprof => profile::pprof::write(self, options, &mut out)?,
             #[cfg(feature = "profile")]
-            Format::Svg => profile::svg::write(self, &mut out)?,
+            Format::Svg => profile::svg::write(self, options, &mut out)?,
         }
         Ok(out.0)
     }
 
     /// The text of a failed check, which shows the causes in any format.
     pub(crate) fn with_causes(&self) -> String {
-        let options = options::get();
+        let options = config::options();
         let format = options.format.or_plain();
         let mut text = self.render_for_program(format).unwrap_or_else(|error| {
             format!("leakhound: cannot write the report: {error}\n").into_bytes()
         });
         if format == Format::Crt || (format == Format::Lsan && !options.print_causes) {
-            let _ = causes::write(self, &mut text);
+            let _ = causes::write(self, options, &mut text);
         }
         String::from_utf8_lossy(&text).into_owned()
     }
@@ -214,8 +209,8 @@ impl Report {
         self.groups.iter().any(|group| group.kind.is_leak())
     }
 
-    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
-        self.obstacle
+    pub(crate) fn error(&self) -> Option<ScanError> {
+        self.error
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = &Record> {
@@ -225,7 +220,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let format = options::get().format;
+        let format = config::options().format;
         let format = if format == Format::Json { format } else { format.or_plain() };
         match self.render_for_program(format) {
             Ok(text) => f.write_str(&String::from_utf8_lossy(&text)),
@@ -238,8 +233,8 @@ impl fmt::Display for Report {
 impl Group {
     /// The bytes and blocks that it stands for. Under sampling, other groups' estimates cover the
     /// blocks that have no stack.
-    fn estimate(&self) -> Option<(u64, u64)> {
-        match options::get().samples() {
+    fn estimate(&self, options: &Options) -> Option<(u64, u64)> {
+        match options.samples() {
             true => (self.stack.depth() != 0).then(|| self.amount.estimate()),
             false => Some((self.bytes() as u64, self.blocks() as u64)),
         }

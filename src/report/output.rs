@@ -1,67 +1,44 @@
 //! Sends reports and notices to where they belong.
 
-use std::fmt::{self, Arguments};
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::symbols::Stacks;
-use super::{Escaped, Report, Subject};
-use crate::options::{self, Color, Format};
-use crate::scan::Obstacle;
+use super::{Report, Subject};
+use crate::base::{Escaped, notice, write_stderr};
+use crate::config::{self, Color, Format, Options};
+use crate::scan::ScanError;
 use crate::stack::StackId;
+use crate::symbols::Stacks;
+use crate::sys::{self, Stream};
 use crate::table::Record;
-use crate::thread::Origin;
-use crate::{stack, sys};
-
-/// Prints a line on stderr that the test harness does not capture. It does not allocate.
-pub fn notice(message: Arguments<'_>) {
-    struct Buffered([u8; 512], usize);
-
-    impl fmt::Write for Buffered {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            for &byte in text.as_bytes() {
-                if self.1 == self.0.len() {
-                    sys::write_stderr(&self.0);
-                    self.1 = 0;
-                }
-                self.0[self.1] = byte;
-                self.1 += 1;
-            }
-            Ok(())
-        }
-    }
-
-    let mut line = Buffered([0; 512], 0);
-    let _ = fmt::write(&mut line, format_args!("leakhound: {message}\n"));
-    sys::write_stderr(&line.0[..line.1]);
-}
+use crate::thread::{self, MayAllocate, Origin};
 
 /// Each reason is given once, so that a suite of checks does not flood its log.
-pub fn notice_incomplete(obstacle: Obstacle) {
+pub fn notice_incomplete(error: ScanError) {
     static GIVEN: AtomicU32 = AtomicU32::new(0);
-    let bit = 1 << obstacle as u32;
+    let bit = 1 << error as u32;
     if GIVEN.fetch_or(bit, Relaxed) & bit == 0 {
-        notice(format_args!("the leak check is incomplete: {obstacle}"));
+        notice(format_args!("the leak check is incomplete: {error}"));
     }
 }
 
-fn executable_name() -> Option<String> {
-    let path = options::get().log_exe_name.then(std::env::current_exe)?.ok()?;
+fn executable_name(options: &Options) -> Option<String> {
+    let path = options.log_exe_name.then(std::env::current_exe)?.ok()?;
     Some(path.file_name()?.to_string_lossy().into_owned())
 }
 
 /// The `==PID==` that starts a sanitizer's banner.
-pub fn prefix() -> String {
-    let name = executable_name().map_or_else(String::new, |name| format!("=={}", Escaped(&name)));
+pub fn prefix(options: &Options) -> String {
+    let name =
+        executable_name(options).map_or_else(String::new, |name| format!("=={}", Escaped(&name)));
     format!("{name}=={}==", std::process::id())
 }
 
 /// A live report's file also has its `number`.
-fn log_file(number: Option<u64>) -> PathBuf {
-    let options = options::get();
+fn log_file(options: &Options, number: Option<u64>) -> PathBuf {
     let variable = |name| std::env::var(name).unwrap_or_default();
     let expand = |part: &str| {
         let mut pieces = part.split('%');
@@ -77,7 +54,7 @@ fn log_file(number: Option<u64>) -> PathBuf {
         text
     };
     let path = options.log_path.split("%%").map(expand).collect::<Vec<_>>().join("%");
-    let name = executable_name().map_or_else(String::new, |name| format!(".{name}"));
+    let name = executable_name(options).map_or_else(String::new, |name| format!(".{name}"));
     let number = number.map_or_else(String::new, |number| format!(".{number}"));
     format!("{path}{name}.{}{number}{}", std::process::id(), options.log_suffix).into()
 }
@@ -98,9 +75,9 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn wants_color(is_terminal: bool) -> bool {
-    match options::get().color {
+    match config::options().color {
         Color::Auto => {
-            is_terminal && sys::TERMINALS_TAKE_COLOR && std::env::var_os("NO_COLOR").is_none()
+            is_terminal && Stream::TERMINALS_TAKE_COLOR && std::env::var_os("NO_COLOR").is_none()
         }
         choice => choice == Color::Always,
     }
@@ -113,24 +90,22 @@ fn publish(
     number: Option<u64>,
     render: impl Fn(Format, bool) -> io::Result<Vec<u8>>,
 ) {
-    let for_stream = |is_terminal| match is_terminal && format.is_binary() {
-        true => Err(io::Error::other("the format is binary, and this is a terminal; set log_path")),
-        false => render(format, wants_color(is_terminal)),
+    let for_stream = |stream: Stream| match !sys::is_sandboxed() && stream.is_terminal() {
+        true if format.is_binary() => {
+            Err(io::Error::other("the format is binary, and this is a terminal; set log_path"))
+        }
+        is_terminal => render(format, wants_color(is_terminal)),
     };
-    let may_ask = !sys::is_sandboxed();
-    let (place, outcome) = match options::get().log_path {
-        "stderr" | "" => (
-            "stderr".into(),
-            for_stream(may_ask && io::stderr().is_terminal())
-                .map(|bytes| sys::write_stderr(&bytes)),
-        ),
+    let (place, outcome) = match config::options().log_path {
+        "stderr" | "" => {
+            ("stderr".into(), for_stream(Stream::Stderr).map(|bytes| write_stderr(&bytes)))
+        }
         "stdout" => (
             "stdout".into(),
-            for_stream(may_ask && sys::stdout_is_terminal())
-                .and_then(|bytes| sys::write_stdout(&bytes)),
+            for_stream(Stream::Stdout).and_then(|bytes| Stream::Stdout.write(&bytes)),
         ),
         _ => {
-            let path = log_file(number);
+            let path = log_file(config::options(), number);
             let store = if format.is_document() || number.is_some() { replace } else { append };
             let outcome = render(format, wants_color(false))
                 .and_then(|bytes| if bytes.is_empty() { Ok(()) } else { store(&path, &bytes) });
@@ -142,40 +117,42 @@ fn publish(
             "cannot write the report to {}: {error}",
             Escaped(&place.to_string_lossy())
         ));
-        sys::write_stderr(&render(format.or_plain(), false).unwrap_or_default());
+        write_stderr(&render(format.or_plain(), false).unwrap_or_default());
     }
 }
 
 /// A document's file has no place for other text, so that goes to stderr.
 pub fn publish_text(text: &str) {
-    match options::get().format {
-        format if format.is_document() => sys::write_stderr(text.as_bytes()),
+    match config::options().format {
+        format if format.is_document() => write_stderr(text.as_bytes()),
         format => publish(format, None, |_, _| Ok(text.into())),
     }
 }
 
 impl Report {
-    /// A clean exit prints nothing, in any format. The mode must be `Internal`.
-    pub(crate) fn publish(&self) {
-        let format = options::get().format;
+    /// A clean exit prints nothing, in any format.
+    pub(crate) fn publish(&self, _: &MayAllocate) {
+        let format = config::options().format;
         let number =
             if let Subject::Growth { number } = self.subject { Some(number) } else { None };
-        let admits_gaps = format == Format::Json && !self.is_complete();
+        let says_incomplete = format == Format::Json && !self.is_complete();
         let lists_rules = !self.used_rules.is_empty() && !format.is_document();
-        if !self.is_empty() || number.is_some() || admits_gaps || lists_rules {
-            publish(format, number, |format, color| self.render(format, color));
+        if !self.is_empty() || number.is_some() || says_incomplete || lists_rules {
+            publish(format, number, |format, color| self.render(config::options(), format, color));
         }
     }
 }
 
-/// Says that a chosen allocation has come. The mode must be `Internal`.
-pub fn print_break(record: &Record, origin: &Origin, stack: StackId) {
+/// Says that a chosen allocation has come.
+pub fn print_break(may_allocate: &MayAllocate, record: &Record, origin: &Origin, stack: StackId) {
     let Origin { number, ordinal, thread, .. } = origin;
     let (size, address) = (record.size(), record.address());
     notice(format_args!(
         "break on allocation {{{number}}}, {thread}#{ordinal}: {size} bytes at {address:#x}"
     ));
-    stack::on_side_stack(move || {
-        sys::write_stderr(Stacks::resolve([stack]).get(stack).lines().to_string().as_bytes());
+    thread::on_side_stack(move || {
+        write_stderr(
+            Stacks::resolve(may_allocate, [stack]).get(stack).lines().to_string().as_bytes(),
+        );
     });
 }

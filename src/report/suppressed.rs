@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::Escaped;
-use super::graph::Graph;
-use super::symbols::Stacks;
+use crate::base::Escaped;
+use crate::config::{self, Options, Pattern};
+use crate::graph::Graph;
 use crate::scan::{Found, Status};
-use crate::suppress::{self, Pattern};
+use crate::symbols::Stacks;
 
 /// A rule, and the leaks whose own stacks it matched.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct UsedRule {
 
 /// Returns which blocks are hidden: those that a rule matches, and all that they reach.
 pub fn apply(blocks: &[Found], graph: &Graph<'_>, stacks: &Stacks) -> (Vec<bool>, Vec<UsedRule>) {
-    let rules = suppress::rules();
+    let rules = config::rules();
     let mut used =
         Vec::from_iter(rules.iter().map(|pattern| UsedRule { pattern, blocks: 0, bytes: 0 }));
     let mut is_hidden = vec![false; blocks.len()];
@@ -50,8 +50,8 @@ pub fn apply(blocks: &[Found], graph: &Graph<'_>, stacks: &Stacks) -> (Vec<bool>
     (is_hidden, used)
 }
 
-pub fn write_table(used: &[UsedRule], out: &mut dyn Write) -> io::Result<()> {
-    if used.is_empty() || !crate::options::get().print_suppressions {
+pub fn write_table(used: &[UsedRule], options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    if used.is_empty() || !options.print_suppressions {
         return Ok(());
     }
     let rule = "-".repeat(53);

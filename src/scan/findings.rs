@@ -1,13 +1,11 @@
 //! What a scan hands to a report: blocks, and the pointers between the unreachable ones.
 
-use super::Obstacle;
-use super::index::Role;
-use super::marker::{Marker, Memory};
+use super::index::{Entry, Role};
+use super::marker::Marker;
 use super::process_memory::ProcessMemory;
-use crate::memory::{List, OutOfMemory};
-use crate::sys;
+use crate::base::{List, OutOfMemory};
 use crate::table::{Record, TABLE};
-use crate::thread::SpanCopy;
+use crate::thread::IdRangesCopy;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Status {
@@ -41,58 +39,77 @@ pub struct Findings {
     pub blocks: List<Found>,
     /// From one unreachable block to another, as places in `blocks`, in order and each once.
     pub edges: List<(u32, u32)>,
-    pub spans: SpanCopy,
+    pub ranges: IdRangesCopy,
 }
 
 impl Findings {
-    pub(super) fn add(
+    /// # Safety
+    /// The record is in the table.
+    pub(super) unsafe fn add(
         &mut self,
         record: Record,
         status: Status,
         memory: &mut ProcessMemory<'_>,
     ) -> Result<(), OutOfMemory> {
-        let preview = Preview(memory.preview(record.range()).map(|byte| !byte));
+        // SAFETY: the caller's promise is passed on.
+        let preview = Preview(unsafe { memory.preview(record.range()) }.map(|byte| !byte));
         self.blocks.push(Found { record, status, preview })
     }
 
-    /// Adds every unmarked block, of which at least one is a candidate.
+    /// Adds each block to which `status_of` gives a status, and passes on its place in the index.
+    fn add_each(
+        &mut self,
+        marker: &mut Marker<ProcessMemory<'_>>,
+        status_of: impl Fn(&Entry) -> Option<Status>,
+        mut on_added: impl FnMut(usize),
+    ) -> Result<(), OutOfMemory> {
+        for at in 0..marker.index().entries.len() {
+            let entry = marker.index().entries[at];
+            let Some(status) = status_of(&entry) else { continue };
+            let Some(record) = TABLE.get(entry.range().start) else { continue };
+            // SAFETY: the record has just come from the table.
+            unsafe { self.add(record, status, marker.memory()) }?;
+            on_added(at);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_reachable(
+        &mut self,
+        marker: &mut Marker<ProcessMemory<'_>>,
+    ) -> Result<(), OutOfMemory> {
+        let is_reachable = |entry: &Entry| entry.is(Role::Candidate) && entry.is_marked();
+        self.add_each(marker, |entry| is_reachable(entry).then_some(Status::Reachable), drop)
+    }
+
+    /// Adds every unmarked block, of which at least one is a candidate, and the edges between them.
     pub(super) fn add_unreachable(
         &mut self,
-        marker: &mut Marker,
-        memory: &mut ProcessMemory<'_>,
-    ) -> Result<(), Obstacle> {
-        let index = &mut marker.index;
-        let mut places = List::filled(u32::MAX, index.entries.len())?;
+        marker: &mut Marker<ProcessMemory<'_>>,
+    ) -> Result<(), OutOfMemory> {
+        const NONE: u32 = u32::MAX;
+        let entries = &marker.index().entries;
+        // For each place in the index, the block's place in `blocks`.
+        let (mut places, mut count) = (List::filled(NONE, entries.len())?, 0);
         self.blocks =
-            List::with_capacity(index.entries.iter().filter(|entry| !entry.is_marked()).count())?;
-        for (entry, place) in
-            index.entries.iter().zip(&mut *places).filter(|(entry, _)| !entry.is_marked())
-        {
-            let Some(record) = TABLE.get(entry.range().start) else { continue };
-            *place = self.blocks.len() as u32;
-            self.add(
-                record,
-                if entry.is(Role::Candidate) { Status::Leaked } else { Status::OthersLeak },
-                memory,
-            )?;
-        }
+            List::with_capacity(entries.iter().filter(|entry| !entry.is_marked()).count())?;
+        let status_of = |entry: &Entry| {
+            let status =
+                if entry.is(Role::Candidate) { Status::Leaked } else { Status::OthersLeak };
+            (!entry.is_marked()).then_some(status)
+        };
+        self.add_each(marker, status_of, |at| (places[at], count) = (count, count + 1))?;
+
         // The block from which each was last reached, so that an edge is listed once.
-        let mut last_source = List::filled(u32::MAX, self.blocks.len())?;
-        let mut outcome = Ok(());
-        for (from, found) in (0..).zip(self.blocks.iter()) {
-            memory.read_block(found.record.range(), &mut |words| {
-                let mut finder = index.finder();
-                for &word in words {
-                    let to = finder.find(sys::untagged(word)).map_or(u32::MAX, |at| places[at]);
-                    if last_source
-                        .get_mut(to as usize)
-                        .is_some_and(|last| std::mem::replace(last, from) != from)
-                    {
-                        outcome = outcome.and(self.edges.push((from, to)));
-                    }
+        let (mut last_source, mut outcome) = (List::filled(NONE, self.blocks.len())?, Ok(()));
+        for (at, &from) in places.iter().enumerate().filter(|&(_, &place)| place != NONE) {
+            marker.visit_targets(at, |target| {
+                let to = places[target];
+                if to != NONE && std::mem::replace(&mut last_source[to as usize], from) != from {
+                    outcome = outcome.and(self.edges.push((from, to)));
                 }
             });
         }
-        Ok(outcome?)
+        outcome
     }
 }

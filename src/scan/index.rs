@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::memory::{List, OutOfMemory};
+use crate::base::{List, OutOfMemory};
 use crate::table::REGION_BITS;
 
 /// Set in every stored address, so that a copy left in a register is no pointer.
@@ -17,9 +17,9 @@ pub enum Role {
     /// It is reachable by decree.
     Root = 1,
     /// It only passes reachability on.
-    Bystander = 2,
+    Other = 2,
     /// It holds no pointers, and is not read.
-    Inert = 3,
+    NoPointers = 3,
 }
 
 #[derive(Clone, Copy)]

@@ -3,83 +3,126 @@
 use std::ops::Range;
 
 use super::index::{Index, Role};
-use crate::memory::{List, OutOfMemory};
+use crate::base::{List, OutOfMemory};
 use crate::sys;
 
 pub trait Memory {
     /// Passes on the aligned words of `range` that can be read.
     fn read(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize]));
 
-    /// The same for a recorded block, which is known to be mapped.
-    fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    /// The same for a block, which may be read more quickly.
+    ///
+    /// # Safety
+    /// The block has a record.
+    unsafe fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
         self.read(block, words);
     }
 }
 
-pub struct Marker {
-    pub index: Index,
+pub struct Marker<M> {
+    marks: Marks,
+    memory: M,
+}
+
+struct Marks {
+    index: Index,
     /// Marked blocks that have not been read yet.
     pending: List<u32>,
     unmarked_candidates: usize,
-    /// An error if a marked block could not be listed, and so was never read.
-    pub outcome: Result<(), OutOfMemory>,
+    outcome: Result<(), OutOfMemory>,
 }
 
-impl Marker {
-    pub fn new(index: Index) -> Result<Self, OutOfMemory> {
+impl<M: Memory> Marker<M> {
+    /// # Safety
+    /// Every block in `index` may be passed to [`Memory::read_block`].
+    pub unsafe fn new(index: Index, memory: M) -> Result<Self, OutOfMemory> {
+        let pending = List::with_capacity(index.entries.len())?;
         Ok(Self {
-            pending: List::with_capacity(index.entries.len())?,
-            index,
-            unmarked_candidates: 0,
-            outcome: Ok(()),
+            marks: Marks { index, pending, unmarked_candidates: 0, outcome: Ok(()) },
+            memory,
         })
     }
 
+    pub fn memory(&mut self) -> &mut M {
+        &mut self.memory
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.marks.index
+    }
+
+    /// Passes on the place in the index of each block that the block at `from` points into.
+    pub fn visit_targets(&mut self, from: usize, mut visit: impl FnMut(usize)) {
+        let (block, mut finder) = (self.index().entries[from].range(), self.marks.index.finder());
+        let mut find_all = |words: &[usize]| {
+            words.iter().filter_map(|&word| finder.find(sys::untagged(word))).for_each(&mut visit);
+        };
+        // SAFETY: the block is in the index, for which the caller of `new` has vouched.
+        unsafe { self.memory.read_block(block, &mut find_all) };
+    }
+
+    /// An error if a marked block could not be listed, and so was never read.
+    pub fn outcome(&self) -> Result<(), OutOfMemory> {
+        self.marks.outcome
+    }
+
     /// Forgets all marks, then marks from the blocks that are roots.
-    pub fn restart(&mut self, memory: &mut dyn Memory) {
-        self.pending.truncate(0);
-        self.unmarked_candidates = 0;
-        for (at, entry) in self.index.entries.iter_mut().enumerate() {
+    pub fn restart(&mut self) {
+        let Marks { index, pending, unmarked_candidates, outcome } = &mut self.marks;
+        pending.truncate(0);
+        *unmarked_candidates = 0;
+        for (at, entry) in index.entries.iter_mut().enumerate() {
             entry.set_marked(entry.is(Role::Root));
             if entry.is_marked() {
-                self.outcome = self.outcome.and(self.pending.push_reserved(at as u32));
+                *outcome = outcome.and(pending.push_reserved(at as u32));
             }
-            self.unmarked_candidates += usize::from(entry.is(Role::Candidate));
+            *unmarked_candidates += usize::from(entry.is(Role::Candidate));
         }
-        self.follow(memory);
+        self.follow();
     }
 
     /// Once every candidate is marked, marking stops: the marks of other blocks mean nothing.
     pub fn is_done(&self) -> bool {
-        self.unmarked_candidates == 0
+        self.marks.unmarked_candidates == 0
     }
 
-    pub fn mark_from_words(&mut self, words: &[usize], memory: &mut dyn Memory) {
-        self.note(words);
-        self.follow(memory);
+    pub fn mark_from_words(&mut self, words: &[usize]) {
+        self.marks.note(words);
+        self.follow();
     }
 
     /// Takes as roots the words of `range` that lie in no block.
-    pub fn mark_from_range(&mut self, range: Range<usize>, memory: &mut dyn Memory) {
+    pub fn mark_from_range(&mut self, range: Range<usize>) {
         let mut from = range.start;
         while from < range.end && !self.is_done() {
-            let block = self.index.next_block(from).unwrap_or(range.end..range.end);
+            let block = self.index().next_block(from).unwrap_or(range.end..range.end);
             if block.start > from {
-                memory.read(from..block.start.min(range.end), &mut |words| self.note(words));
+                let gap = from..block.start.min(range.end);
+                self.memory.read(gap, &mut |words| self.marks.note(words));
             }
             from = block.end;
         }
-        self.follow(memory);
+        self.follow();
     }
 
     /// Takes as roots all words of `range`, also inside blocks.
-    pub fn mark_from_region(&mut self, range: Range<usize>, memory: &mut dyn Memory) {
+    pub fn mark_from_region(&mut self, range: Range<usize>) {
         if !self.is_done() {
-            memory.read(range, &mut |words| self.note(words));
-            self.follow(memory);
+            self.memory.read(range, &mut |words| self.marks.note(words));
+            self.follow();
         }
     }
 
+    fn follow(&mut self) {
+        while let Some(at) = self.marks.pending.pop().filter(|_| !self.is_done()) {
+            let block = self.index().entries[at as usize].range();
+            // SAFETY: the block is in the index, for which the caller of `new` has vouched.
+            unsafe { self.memory.read_block(block, &mut |words| self.marks.note(words)) };
+        }
+    }
+}
+
+impl Marks {
     fn note(&mut self, words: &[usize]) {
         let mut finder = self.index.finder();
         let mut next = 0;
@@ -89,19 +132,12 @@ impl Marker {
                 if !entry.is_marked() {
                     entry.set_marked(true);
                     self.unmarked_candidates -= entry.is(Role::Candidate) as usize;
-                    if !entry.is(Role::Inert) {
+                    if !entry.is(Role::NoPointers) {
                         self.outcome = self.outcome.and(self.pending.push_reserved(at as u32));
                     }
                 }
             }
             next += 1;
-        }
-    }
-
-    fn follow(&mut self, memory: &mut dyn Memory) {
-        while let Some(at) = self.pending.pop().filter(|_| !self.is_done()) {
-            memory
-                .read_block(self.index.entries[at as usize].range(), &mut |words| self.note(words));
         }
     }
 }
@@ -118,7 +154,7 @@ mod tests {
 
     struct Sparse(BTreeMap<usize, usize>);
 
-    impl Memory for Sparse {
+    impl Memory for &Sparse {
         fn read(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
             let inside = self.0.range(range.clone()).filter(|(at, _)| **at + WORD <= range.end);
             inside.for_each(|(_, &word)| words(&[word]));
@@ -154,7 +190,7 @@ mod tests {
                 let scale = [2, 20, 20_000][random.usize(..3)];
                 let start = end + random.usize(1..=scale) * WORD;
                 end = start + random.usize(1..scale) * WORD;
-                let role = [Role::Root, Role::Bystander].get(random.usize(..12)).copied();
+                let role = [Role::Root, Role::Other].get(random.usize(..12)).copied();
                 blocks.push((start..end, role.unwrap_or(Role::Candidate)));
             }
             let mut near_a_block = || {
@@ -168,7 +204,7 @@ mod tests {
                     random.usize(block.clone()),
                 ][random.usize(..6)]
             };
-            let mut memory =
+            let memory =
                 Sparse((0..50).map(|_| (near_a_block() / WORD * WORD, near_a_block())).collect());
             let roots = 0..near_a_block() / WORD * WORD;
 
@@ -183,14 +219,16 @@ mod tests {
                     .unwrap();
             }
             index.finish();
-            let mut marker = Marker::new(index).unwrap();
-            marker.restart(&mut memory);
-            marker.mark_from_range(roots.clone(), &mut memory);
+            // SAFETY: this memory reads no real address.
+            let mut marker = unsafe { Marker::new(index, &memory) }.unwrap();
+            marker.restart();
+            marker.mark_from_range(roots.clone());
+            let index = &mut marker.marks.index;
 
             for ((block, role), expected) in blocks.iter().zip(model(&blocks, &memory, &roots)) {
                 if *role == Role::Candidate {
-                    let at = marker.index.finder().find(block.start).unwrap();
-                    assert_eq!(marker.index.entries[at].is_marked(), expected);
+                    let at = index.finder().find(block.start).unwrap();
+                    assert_eq!(index.entries[at].is_marked(), expected);
                     outcomes[usize::from(expected)] += 1;
                 }
             }

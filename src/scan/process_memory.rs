@@ -1,11 +1,10 @@
 //! Reads the process's memory without ever faulting.
 
-use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::Obstacle;
 use super::marker::Memory;
-use crate::memory::{List, OutOfMemory};
+use crate::base::{List, OutOfMemory};
+use crate::heap::AllLocked;
 use crate::sys;
 
 const WORD: usize = size_of::<usize>();
@@ -13,18 +12,8 @@ pub const BUFFER_BYTES: usize = 64 << 10;
 /// Plain loads would map each page of a larger range, though few may have been written.
 const MAX_DIRECT_BYTES: usize = 2 << 20;
 
-/// A reader that is opened only once it is needed, since a sandbox may forbid that.
-#[derive(Default)]
-pub struct LazyReader(OnceCell<Result<sys::Reader, Obstacle>>);
-
-impl LazyReader {
-    pub fn get(&self) -> Result<&sys::Reader, Obstacle> {
-        self.0.get_or_init(sys::Reader::open).as_ref().map_err(|&obstacle| obstacle)
-    }
-}
-
 pub struct ProcessMemory<'a> {
-    reader: &'a LazyReader,
+    reader: &'a sys::LazyReader,
     /// Whether memory outside blocks is read with plain loads.
     is_direct: bool,
     buffer: List<usize>,
@@ -36,7 +25,8 @@ pub struct ProcessMemory<'a> {
 }
 
 impl<'a> ProcessMemory<'a> {
-    pub fn new(reader: &'a LazyReader) -> Result<Self, OutOfMemory> {
+    /// It borrows the locks, so a block that has a record stays allocated for as long as it lives.
+    pub fn new(reader: &'a sys::LazyReader, _: &'a AllLocked) -> Result<Self, OutOfMemory> {
         let page_size = sys::page_size();
         Ok(Self {
             reader,
@@ -48,7 +38,7 @@ impl<'a> ProcessMemory<'a> {
         })
     }
 
-    pub fn reader(&self) -> Result<&'a sys::Reader, Obstacle> {
+    pub fn reader(&self) -> Result<&'a sys::Reader, sys::Error> {
         self.reader.get()
     }
 
@@ -83,7 +73,10 @@ impl<'a> ProcessMemory<'a> {
     }
 
     /// The first bytes of a recorded block, as far as they can be read.
-    pub fn preview(&mut self, block: Range<usize>) -> [u8; 16] {
+    ///
+    /// # Safety
+    /// The block has a record.
+    pub unsafe fn preview(&mut self, block: Range<usize>) -> [u8; 16] {
         let mut bytes = [0; 16];
         let is_readable = !self.may_be_protected(&block) || !sys::HAS_SCAN;
         let mut loaded = (0, [0; WORD]);
@@ -161,7 +154,7 @@ impl Memory for ProcessMemory<'_> {
         }
     }
 
-    fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    unsafe fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
         if self.may_be_protected(&block) {
             return self.read_through_kernel(block, words);
         }
@@ -169,7 +162,7 @@ impl Memory for ProcessMemory<'_> {
         let buffer = &mut self.buffer[..block.len() / WORD];
         let mut at = 0;
         while at < buffer.len() {
-            // SAFETY: a recorded block stays allocated while its shard is locked or frozen.
+            // SAFETY: the block has a record, so it stays allocated while we borrow the locks.
             buffer[at] = unsafe { sys::load_word(block.start + at * WORD) };
             at += 1;
         }

@@ -6,17 +6,14 @@
 
 use std::ops::Range;
 
-use super::Obstacle;
+use super::ScanError;
 use super::marker::Marker;
 use super::process_memory::{BUFFER_BYTES, ProcessMemory};
-use crate::lock::Mutex;
-use crate::memory::{self, List, Purpose};
+use crate::base::{self, List, Purpose};
 use crate::stack;
 use crate::sys::{self, Context, Frame, KnownStacks, RootFrame, ThreadId, ThreadView, World};
+use crate::table::REGIONS;
 use crate::thread::{self, ThreadEntry};
-
-/// The ranges that the program has declared to be roots.
-pub static REGIONS: Mutex<List<Range<usize>>> = Mutex::new(List::new());
 
 /// The thread that asked for the scan.
 pub struct Caller {
@@ -27,16 +24,16 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// The thread is on a side stack. This may take the loader's lock, so it comes before the freeze.
-    pub fn new(roots: Option<RootFrame>) -> Result<Self, Obstacle> {
+    /// The thread is on a side stack. This may take the loader's lock, so it comes before `lock_all`.
+    pub fn new(roots: Option<RootFrame>) -> Result<Self, ScanError> {
         /// More than the switch of stacks pushes, with the registers that it saves.
         const SWITCH_BYTES: usize = 1024;
         let local = thread::local();
-        let switch = local.room.switch().ok_or(Obstacle::Unsupported)?;
+        let switch = local.stack.switch().ok_or(ScanError::Unsupported)?;
         let unwound = roots.and_then(RootFrame::context);
         let frame = Frame { stack_pointer: switch.stack_pointer, ..Frame::default() };
         let context = unwound.unwrap_or_else(|| Context::new(frame, SWITCH_BYTES, []));
-        let stack = local.stack();
+        let stack = local.stack.bounds();
         let live = context.frame.stack_pointer..stack.end;
         // SAFETY: all of a thread's stack above its stack pointer is mapped.
         let mut word = |at| live.contains(&at).then(|| unsafe { sys::load_word(at) });
@@ -68,42 +65,41 @@ impl Roots<'_> {
     }
 
     /// Marks from the roots that can be read while other threads run. That clears most programs.
-    pub fn mark_from_nearby(&self, marker: &mut Marker, memory: &mut ProcessMemory<'_>) {
+    pub fn mark_from_nearby(&self, marker: &mut Marker<ProcessMemory<'_>>) {
         let Caller { id, context, .. } = self.caller;
         let is_alone = self.running().all(|entry| entry.id == *id || entry.is_helper());
         // Then a sandboxed program that is clean exits without our opening a file.
         // SAFETY: no other thread of the program is there to protect its statics or this stack.
-        unsafe { memory.set_direct(is_alone) };
-        marker.mark_from_words(context.registers(), memory);
+        unsafe { marker.memory().set_direct(is_alone) };
+        marker.mark_from_words(context.registers());
         if let Some(entry) = self.entry_of(*id).filter(|own| own.stack.contains(&context.live_from))
         {
-            marker.mark_from_range(context.live_from..entry.stack.end, memory);
+            marker.mark_from_range(context.live_from..entry.stack.end);
         }
-        sys::visit_nearby_roots(&mut |range| marker.mark_from_range(range, memory));
+        sys::visit_nearby_roots(&mut |range| marker.mark_from_range(range));
         // SAFETY: reading through the kernel is always safe.
-        unsafe { memory.set_direct(false) };
+        unsafe { marker.memory().set_direct(false) };
         for region in REGIONS.lock().iter() {
-            marker.mark_from_region(region.clone(), memory);
+            marker.mark_from_region(region.clone());
         }
     }
 
     /// Marks from every root. Returns false if some memory that may hold one could not be read.
     pub fn mark_from_all(
         &self,
-        marker: &mut Marker,
-        memory: &mut ProcessMemory<'_>,
+        marker: &mut Marker<ProcessMemory<'_>>,
         world: &World<'_>,
-    ) -> Result<bool, Obstacle> {
-        self.mark_from_nearby(marker, memory);
-        let reader = memory.reader()?;
+    ) -> Result<bool, sys::Error> {
+        self.mark_from_nearby(marker);
+        let reader = marker.memory().reader()?;
         // From reading the map to listing our own mappings, none of those may be unmapped.
-        let mappings = memory::mapping_count() + 16;
+        let mappings = base::mapping_count() + 16;
         let mut own = List::with_capacity(mappings)?;
         let mut dead =
             List::with_capacity(mappings + self.threads.len() + world.threads().count())?;
         let map = sys::MemoryMap::read(reader)?;
         let mut outcome = Ok(());
-        memory::visit_mappings(|range, purpose| {
+        base::visit_mappings(|range, purpose| {
             outcome = outcome.and(own.push_reserved((range, purpose)))
         });
         outcome?;
@@ -127,20 +123,20 @@ impl Roots<'_> {
                 // Leaving a root out is safe here, since this round cannot end in a leak.
                 ThreadView::Undisturbed(None) => stack,
                 ThreadView::Undisturbed(Some(context)) => {
-                    marker.mark_from_words(context.registers(), memory);
+                    marker.mark_from_words(context.registers());
                     Some(dead_part(id, context)).filter(|part| !part.is_empty()).unwrap_or(stack)
                 }
                 ThreadView::Stopped { context, vectors } => {
                     let side = own.iter().find(|own| own.0.contains(&context.frame.stack_pointer));
                     // A thread that is making a report has left its own registers on its own stack.
                     if side.is_none_or(|side| side.1 == Purpose::AllocatorStack) {
-                        marker.mark_from_words(context.registers(), memory);
-                        marker.mark_from_words(vectors, memory);
+                        marker.mark_from_words(context.registers());
+                        marker.mark_from_words(vectors);
                         let side_end = side.map_or(0, |side| side.0.end);
-                        marker.mark_from_range(context.live_from..side_end, memory);
+                        marker.mark_from_range(context.live_from..side_end);
                     }
                     // Looking up another library's rules could wait for a thread that is stopped.
-                    let word = &mut |at| memory.word(at);
+                    let word = &mut |at| marker.memory().word(at);
                     let reached =
                         stack::outermost(context.frame, stack, sys::is_permanent_code, word);
                     if self.is_on_own_chain(id, reached) { dead_part(id, context) } else { 0..0 }
@@ -148,7 +144,9 @@ impl Roots<'_> {
             };
             dead.push_reserved(dead_range)?;
         }
-        for entry in self.threads.iter().filter(|entry| self.is_left_behind(entry, memory, world)) {
+        for entry in
+            self.threads.iter().filter(|entry| self.is_left_behind(entry, marker.memory(), world))
+        {
             dead.push_reserved(entry.stack.clone())?;
         }
         dead.retain(|range| !range.is_empty());
@@ -157,7 +155,7 @@ impl Roots<'_> {
         for at in 1..dead.len() {
             dead[at].end = dead[at].end.max(dead[at - 1].end);
         }
-        Ok(map.visit_areas(reader, &mut LivingMemory { marker, memory, dead: &dead }))
+        Ok(map.visit_areas(reader, &mut LiveAreas { marker, dead: &dead }))
     }
 
     /// Whether unwinding has `reached` the thread's first frame, so that all below its stack pointer
@@ -191,15 +189,14 @@ impl Roots<'_> {
 }
 
 /// Marks from what it is shown, less the `dead` ranges.
-struct LivingMemory<'a, 'b> {
-    marker: &'a mut Marker,
-    memory: &'a mut ProcessMemory<'b>,
+struct LiveAreas<'a, 'b> {
+    marker: &'a mut Marker<ProcessMemory<'b>>,
     dead: &'a [Range<usize>],
 }
 
-impl sys::AreaVisitor for LivingMemory<'_, '_> {
+impl sys::AreaVisitor for LiveAreas<'_, '_> {
     fn area(&mut self, range: Range<usize>) {
-        visit_gaps(range, self.dead, |living| self.marker.mark_from_range(living, self.memory));
+        sys::visit_gaps(range, self.dead, |live| self.marker.mark_from_range(live));
     }
 
     fn resident_pages(&mut self, range: Range<usize>) {
@@ -211,27 +208,13 @@ impl sys::AreaVisitor for LivingMemory<'_, '_> {
 
     fn chunk(&mut self, range: Range<usize>) {
         // The rest of a chunk that holds a block of ours is padding.
-        if self.marker.index.next_block(range.start).is_none_or(|block| block.start >= range.end) {
+        if self.marker.index().next_block(range.start).is_none_or(|block| block.start >= range.end)
+        {
             self.area(range);
         }
     }
 
     fn word(&mut self, address: usize) -> Option<usize> {
-        if self.marker.is_done() { None } else { self.memory.word(address) }
+        if self.marker.is_done() { None } else { self.marker.memory().word(address) }
     }
-}
-
-/// Visits the parts of `range` that lie in none of `holes`, whose starts and ends are in order.
-pub fn visit_gaps(
-    range: Range<usize>,
-    holes: &[Range<usize>],
-    mut visit: impl FnMut(Range<usize>),
-) {
-    let mut from = range.start;
-    let overlapping = holes[holes.partition_point(|hole| hole.end <= range.start)..].iter();
-    for hole in overlapping.take_while(|hole| hole.start < range.end) {
-        visit(from..hole.start.max(from));
-        from = from.max(hole.end);
-    }
-    visit(from..range.end.max(from));
 }

@@ -14,8 +14,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 
 use super::unwind::{Read, Stack};
 use super::{MAX_FRAMES, StackId};
-use crate::lock::{Mutex, RawLock};
-use crate::memory::{LazyWords, List};
+use crate::base::{LazyWords, List, Mutex, Rank, RawLock, mutex};
 use crate::sys;
 
 const BUCKET_BITS: u32 = 16;
@@ -34,7 +33,7 @@ const WORDS: usize = PLACES + HEADER + (1 << LENGTH_BITS);
 static CACHE: LazyWords<WORDS> = LazyWords::new();
 /// Changes whenever the cache is emptied, which spoils any search under way.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
-static FIRST_UNUSED: Mutex<usize> = Mutex::new(BUCKETS);
+static FIRST_UNUSED: Mutex<usize> = mutex(Rank::StackCache, BUCKETS);
 
 pub fn lock() -> &'static RawLock {
     RawLock::of(&FIRST_UNUSED)
@@ -95,8 +94,9 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
     let words = std::ptr::from_ref(cache).expose_provenance();
     // SAFETY: each index below is a bucket, or a masked place plus at most a header and a masked length.
     let word = |index: usize| unsafe { sys::load_word(words + 8 * index) } as u64;
+    let (start, last_offset) = (stack.start(), stack.last_offset());
     let generation = GENERATION.load(Acquire);
-    let mut key = (stack.start.address as u64, stack.last_offset as u64);
+    let mut key = (start.address as u64, last_offset as u64);
     let mut probes_passed = 0;
     'nodes: loop {
         let (mut node, mut newer) = (word(bucket(key)) as usize % PLACES, PLACES);
@@ -114,12 +114,7 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
         while at < end {
             // SAFETY: `at..end` lies in the cache, and the stack can be read up to its last offset.
             at = unsafe {
-                sys::skip_matching_probes(
-                    words,
-                    at..end,
-                    stack.start.stack_pointer,
-                    stack.last_offset / 8,
-                )
+                sys::skip_matching_probes(words, at..end, start.stack_pointer, last_offset / 8)
             };
             if at == end {
                 break;
@@ -131,7 +126,7 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
             };
             let value = match probe & IS_FRAME_POINTER {
                 0 => sys::code_address(found),
-                _ => found.wrapping_sub(stack.start.stack_pointer),
+                _ => found.wrapping_sub(start.stack_pointer),
             } as u64;
             if value != (probe & !IS_FRAME_POINTER) >> VALUE_SHIFT {
                 // Inverted, a place is no code address, and so never a root's key.

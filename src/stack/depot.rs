@@ -2,8 +2,7 @@
 
 use hashbrown::HashTable;
 
-use crate::lock::{Mutex, RawLock};
-use crate::memory::{List, Private};
+use crate::base::{List, Mutex, Private, Rank, RawLock, mutex};
 
 const SHARDS: usize = 16;
 /// Recursion can make stacks without end. Past this, a block with a new stack gets none.
@@ -35,7 +34,10 @@ struct Shard {
 }
 
 static DEPOT: [Mutex<Shard>; SHARDS] = [const {
-    Mutex::new(Shard { index: HashTable::new_in(Private), stacks: List::new(), bytes: 0 })
+    mutex(
+        Rank::StackDepot,
+        Shard { index: HashTable::new_in(Private), stacks: List::new(), bytes: 0 },
+    )
 }; SHARDS];
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {

@@ -4,24 +4,17 @@ mod cache;
 mod depot;
 mod outermost;
 mod rules;
-mod sampler;
-mod side;
 mod unwind;
 
 pub use depot::{StackId, count, frames_of};
 pub use outermost::{outermost, outermost_of};
-pub use rules::Rule;
-pub use sampler::Sampler;
-pub use side::{Room, aside_if_unoptimised, on_new_stack, on_side_stack, with_room};
 use unwind::Stack;
 
-use crate::lock::RawLock;
-use crate::memory::List;
+use crate::base::{List, RawLock};
+use crate::config::MAX_CONTEXT;
 use crate::sys;
-use crate::thread::{self, Local};
+use crate::thread::{self, StackState};
 
-/// The most frames that `malloc_context_size` can ask for.
-pub const MAX_CONTEXT: usize = 256;
 /// Recorded on top of what the user asks for, since reports hide the tracker's own frames.
 const OWN_FRAMES: usize = if cfg!(debug_assertions) { 5 } else { 3 };
 const MAX_FRAMES: usize = MAX_CONTEXT + OWN_FRAMES;
@@ -50,23 +43,25 @@ impl Frames {
 
 /// The stack of the function into which this is inlined. `context_size` never changes for a caller.
 #[inline(always)]
-pub fn capture(local: &Local, context_size: usize) -> StackId {
+pub fn capture(stacks: &StackState, context_size: usize) -> StackId {
     let mut saved_frame_pointer = 0;
     if let Some(start) = sys::Position::here(&mut saved_frame_pointer) {
-        if let Some(stack) = Stack::above(start, local.stack()) {
+        // SAFETY: this frame outlasts the capture, and the bounds are this thread's own.
+        if let Some(stack) = unsafe { Stack::above(start, stacks.bounds()) } {
             return match cache::find(stack) {
                 Ok(id) => id,
-                Err(miss) => aside_if_unoptimised(|| unwind(stack, context_size, miss)),
+                Err(miss) => thread::on_side_stack_in_debug(|| unwind(stack, context_size, miss)),
             };
         }
     }
-    capture_elsewhere(local, context_size)
+    capture_elsewhere(stacks, context_size)
 }
 
 #[inline(never)]
-fn capture_elsewhere(local: &Local, context_size: usize) -> StackId {
-    let start = local.room.switch().and_then(|switch| switch.position);
-    match start.and_then(|start| Stack::above(start, local.stack())) {
+fn capture_elsewhere(stacks: &StackState, context_size: usize) -> StackId {
+    let start = stacks.switch().and_then(|switch| switch.position);
+    // SAFETY: the frame that switched stacks is still live, and the bounds are this thread's own.
+    match start.and_then(|start| unsafe { Stack::above(start, stacks.bounds()) }) {
         Some(stack) => cache::find(stack)
             .unwrap_or_else(|miss| unwind(stack, context_size + SWITCH_FRAMES, miss)),
         None => capture_slowly(context_size),
@@ -91,8 +86,8 @@ fn unwind(stack: Stack, context_size: usize, miss: Option<cache::Miss>) -> Stack
 fn trace(visit: &mut dyn FnMut(usize) -> bool) {
     #[cfg(test)]
     tests::TRACES.set(tests::TRACES.get() + 1);
-    on_side_stack(|| {
-        let side = thread::local().room.switch().map_or(0..0, |switch| switch.side_stack());
+    thread::on_side_stack(|| {
+        let side = thread::local().stack.switch().map_or(0..0, |switch| switch.side_stack());
         let is_ours = |stack_pointer| side.start < stack_pointer && stack_pointer <= side.end;
         sys::trace(&mut |address, stack_pointer| is_ours(stack_pointer) || visit(address));
     });

@@ -5,9 +5,8 @@
 
 use std::ops::Range;
 
-use super::Rule;
 use super::rules::rule_for;
-use crate::sys::{self, Frame};
+use crate::sys::{self, Frame, Rule};
 
 /// The stack pointer of the last frame that can be reached from `frame`, always upwards and within
 /// `stack`. `may_look_up` says whose unwind rules can be read, and `word` reads the stack.
@@ -53,7 +52,10 @@ pub fn outermost(
 }
 
 /// The same for the current thread, which is on a side stack.
-pub fn outermost_of(position: sys::Position, stack: Range<usize>) -> Option<usize> {
+///
+/// # Safety
+/// The frame at `position` is still live, and `stack` is the thread's own.
+pub unsafe fn outermost_of(position: sys::Position, stack: Range<usize>) -> Option<usize> {
     // SAFETY: the slot is in the frame that switched stacks, which is still live.
     let frame_pointer = unsafe { sys::load_word(position.frame_pointer_slot) };
     let sys::Position { address, stack_pointer, .. } = position;

@@ -1,25 +1,10 @@
-//! How to step from a frame to its caller's, and a lock-free cache of that for each return address.
+//! A lock-free cache of the unwind rule for each return address.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::memory::LazyWords;
-use crate::sys;
-
-/// A frame's *base* is its caller's stack pointer. Saved values lie at fixed distances below it.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Rule {
-    Step {
-        /// Whether `base_offset` counts from the frame pointer, not from the stack pointer.
-        from_frame_pointer: bool,
-        base_offset: u32,
-        return_address_below: u16,
-        /// 0 if the function leaves the frame pointer alone.
-        frame_pointer_below: u16,
-    },
-    Outermost,
-    /// Only the platform's own unwinder understands this frame.
-    Unusual,
-}
+use crate::base::LazyWords;
+use crate::sys::{self, Rule};
+use crate::thread;
 
 impl Rule {
     const OUTERMOST: u64 = 0;
@@ -86,7 +71,7 @@ pub fn rule_for(return_address: usize) -> Rule {
         }
         way += 2;
     }
-    let rule = super::on_side_stack(|| sys::read_rule(return_address)).pack();
+    let rule = thread::on_side_stack(|| sys::read_rule(return_address)).pack();
     // The newest entry goes first, and pushes the older one along.
     cache[set + 2].store(cache[set].load(Relaxed), Relaxed);
     cache[set + 3].store(cache[set + 1].load(Relaxed), Relaxed);

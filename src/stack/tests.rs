@@ -13,7 +13,6 @@ thread_local! {
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Unwinder {
     Fast,
-    #[allow(dead_code, reason = "only Linux has tests on such stacks")]
     Platform,
 }
 
@@ -21,10 +20,10 @@ pub enum Unwinder {
 #[inline(never)]
 pub fn compare(expected: Unwinder) {
     let local = crate::thread::local();
-    on_side_stack(|| local.register());
+    local.busy(|| local.register());
     for _ in 0..black_box(2) {
         let traces_before = TRACES.get();
-        let fast = frames_of(capture(local, MAX_CONTEXT));
+        let fast = frames_of(capture(&local.stack, MAX_CONTEXT));
         let used = if TRACES.get() == traces_before { Unwinder::Fast } else { Unwinder::Platform };
         assert_eq!(used, if sys::HAS_RULES { expected } else { Unwinder::Platform });
         // The two are in different places in this function, so only its callers can match.
@@ -79,4 +78,17 @@ fn recursion_through_varied_and_realigned_frames() {
         descend(random.u64(..), random.u32(..7));
     }
     descend(random.u64(..), 30);
+}
+
+#[test]
+fn signal_handlers_coroutines_and_libraries_that_are_unloaded() {
+    extern "C" fn usual() {
+        compare(Unwinder::Fast);
+        black_box(());
+    }
+    extern "C" fn unusual() {
+        compare(Unwinder::Platform);
+        black_box(());
+    }
+    sys::test_stacks::visit(usual, unusual);
 }

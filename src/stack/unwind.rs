@@ -2,27 +2,40 @@
 
 use std::ops::Range;
 
+use super::Frames;
 use super::rules::rule_for;
-use super::{Frames, Rule};
-use crate::sys::{self, Position};
+use crate::sys::{self, Position, Rule};
 
 /// The live part of the current thread's stack.
 #[derive(Clone, Copy)]
 pub struct Stack {
-    pub start: Position,
+    start: Position,
     /// The greatest offset from the stack pointer at which a word can be read.
-    pub last_offset: usize,
+    last_offset: usize,
 }
 
 impl Stack {
     /// Fails if the thread is running on some other stack than `bounds`.
+    ///
+    /// # Safety
+    /// `bounds` is the current thread's stack, and the frame at `start` is live while this is used.
     #[inline(always)]
-    pub fn above(start: Position, bounds: Range<usize>) -> Option<Self> {
+    pub unsafe fn above(start: Position, bounds: Range<usize>) -> Option<Self> {
         let last = bounds.end.saturating_sub(size_of::<usize>());
         if start.stack_pointer < bounds.start || start.stack_pointer > last {
             return None;
         }
         Some(Self { start, last_offset: last - start.stack_pointer })
+    }
+
+    #[inline(always)]
+    pub fn start(&self) -> Position {
+        self.start
+    }
+
+    #[inline(always)]
+    pub fn last_offset(&self) -> usize {
+        self.last_offset
     }
 
     /// Reads the word `offset` bytes above the stack pointer.

@@ -1,4 +1,4 @@
-//! Each thread's [`Local`], in a slot that the OS provides.
+//! Per-thread state, in a slot that the OS provides.
 //!
 //! Where std has no native thread-locals it allocates them, which would re-enter the allocator. And
 //! macOS frees native ones before the thread's last allocation.
@@ -8,8 +8,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::lock::Backoff;
-use crate::thread::Local;
+use crate::sys::Backoff;
 
 #[cfg(unix)]
 mod slot {
@@ -26,8 +25,8 @@ mod slot {
 
     /// The C library empties a slot in each round of destructors, and later ones may allocate.
     unsafe extern "C" fn keep(value: *mut c_void) {
-        // SAFETY: the key was created.
-        unsafe { set(super::key(), value) };
+        // SAFETY: each value starts with its own key.
+        unsafe { set(value.cast::<usize>().read(), value) };
     }
 
     pub unsafe fn get(key: usize) -> *mut c_void {
@@ -71,51 +70,93 @@ mod slot {
     }
 }
 
-/// Threads that race to make the key waste one each. Waiting could need a thread-local.
-#[inline]
-fn key() -> usize {
-    const NONE: usize = usize::MAX;
-    static KEY: AtomicUsize = AtomicUsize::new(NONE);
-    if KEY.load(Acquire) == NONE {
-        let _ = KEY.compare_exchange(NONE, slot::create(), AcqRel, Acquire);
+const NO_KEY: usize = usize::MAX;
+
+/// One `T` for each thread.
+pub struct Keyed<T> {
+    key: AtomicUsize,
+    initial: fn() -> T,
+}
+
+#[repr(C)]
+struct Value<T> {
+    key: usize,
+    value: T,
+}
+
+impl<T> Keyed<T> {
+    pub const fn new(initial: fn() -> T) -> Self {
+        Self { key: AtomicUsize::new(NO_KEY), initial }
     }
-    KEY.load(Acquire)
-}
 
-#[inline]
-pub fn local() -> &'static Local {
-    // SAFETY: the slot holds null or this thread's own `Local`, which lasts until `release_local`.
-    // The reference cannot leave the thread, since `Local` is not `Sync`.
-    unsafe { slot::get(key()).cast::<Local>().as_ref().unwrap_or_else(create) }
-}
+    /// Threads that race to make the key waste one each. Waiting could need a thread-local.
+    #[inline]
+    fn key(&self) -> usize {
+        if self.key.load(Acquire) == NO_KEY {
+            let _ = self.key.compare_exchange(NO_KEY, slot::create(), AcqRel, Acquire);
+        }
+        self.key.load(Acquire)
+    }
 
-#[cold]
-fn create<'a>() -> &'a Local {
-    let mut backoff = Backoff::default();
-    // SAFETY: the layout is not empty, and the block is written before it is used.
-    unsafe {
-        loop {
-            let local = System.alloc(Layout::new::<Local>()).cast::<Local>();
-            if !local.is_null() {
-                local.write(Local::new());
-                slot::set(key(), local.cast());
-                return &*local;
+    /// The current thread's value, which lasts until [`Self::release`].
+    #[inline]
+    pub fn get(&self) -> *const T {
+        // SAFETY: the slot holds null or this thread's own value.
+        unsafe {
+            let found = slot::get(self.key()).cast::<Value<T>>();
+            &raw const (*if found.is_null() { self.create() } else { found }).value
+        }
+    }
+
+    #[cold]
+    fn create(&self) -> *mut Value<T> {
+        let (key, mut backoff) = (self.key(), Backoff::default());
+        // SAFETY: the layout is not empty, and the block is written before it is used.
+        unsafe {
+            loop {
+                let block = System.alloc(Layout::new::<Value<T>>()).cast::<Value<T>>();
+                if !block.is_null() {
+                    block.write(Value { key, value: (self.initial)() });
+                    slot::set(key, block.cast());
+                    return block;
+                }
+                backoff.wait();
             }
-            backoff.wait();
+        }
+    }
+
+    /// # Safety
+    /// The current thread's value is not in use.
+    pub unsafe fn release(&self) {
+        // SAFETY: `create` allocated it, and the slot no longer points at it.
+        unsafe {
+            let block = slot::get(self.key());
+            slot::set(self.key(), std::ptr::null_mut());
+            if !block.is_null() {
+                System.dealloc(block.cast(), Layout::new::<Value<T>>());
+            }
         }
     }
 }
 
-/// # Safety
-/// No reference from [`local`] is in use.
-#[allow(dead_code, reason = "not every platform sees threads end")]
-pub unsafe fn release_local() {
-    // SAFETY: `create` allocated it, and the slot no longer points at it.
-    unsafe {
-        let local = slot::get(key());
-        slot::set(key(), std::ptr::null_mut());
-        if !local.is_null() {
-            System.dealloc(local.cast(), Layout::new::<Local>());
+/// As in `native_local.rs`.
+macro_rules! per_thread {
+    ($get:ident, $release:ident: $type:ty = $initial:expr) => {
+        static KEYED: crate::sys::locals::Keyed<$type> =
+            crate::sys::locals::Keyed::new(|| $initial);
+
+        #[inline]
+        pub fn $get() -> &'static $type {
+            // SAFETY: the value lasts until it is released, and the reference cannot leave the
+            // thread, since the type is not `Sync`.
+            unsafe { &*KEYED.get() }
         }
-    }
+
+        /// # Safety
+        /// No reference to the thread's value is in use.
+        pub unsafe fn $release() {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { KEYED.release() }
+        }
+    };
 }

@@ -1,16 +1,22 @@
-//! All that is specific to an operating system or a CPU.
+//! The operating system and the CPU. This layer knows nothing else of the tracker.
 //!
-//! Each platform's module offers the same names, which are listed here. Unless its documentation
-//! says otherwise, none of them allocates from the global allocator.
+//! A platform is a folder that fills the lists below. The first is required. For each of the others, it
+//! can take the stand-ins of `portable` until it has its own. Unless its documentation says otherwise,
+//! no primitive allocates from the global allocator.
 
 #[macro_use]
 mod weak;
 
+mod backoff;
 mod context;
 mod cpu;
 mod helper_task;
+mod hooks;
+mod inspection;
+mod list;
 #[cfg(any(not(unix), miri))]
 mod no_signals;
+mod rule;
 #[cfg(all(unix, not(miri)))]
 mod unix;
 
@@ -22,62 +28,80 @@ cfg_if::cfg_if! {
         any(target_arch = "x86_64", target_arch = "aarch64"),
         target_pointer_width = "64",
     ))] {
+        #[macro_use]
         mod linux;
+        #[macro_use]
         mod native_local;
-        use {linux as platform, native_local as locals};
+        use linux as platform;
+        pub use linux::pin_own;
     } else if #[cfg(all(not(any(leakhound_portable, miri)), windows, target_arch = "x86_64"))] {
         #[cfg_attr(target_env = "msvc", path = "native_local.rs")]
         #[cfg_attr(not(target_env = "msvc"), path = "keyed_local.rs")]
-        mod locals;
+        #[macro_use]
+        pub mod locals;
         mod no_rules;
+        #[macro_use]
         mod windows;
         use windows as platform;
     } else {
         #[cfg_attr(all(not(miri), any(unix, all(windows, target_env = "gnu"))), path = "keyed_local.rs")]
         #[cfg_attr(not(all(not(miri), any(unix, all(windows, target_env = "gnu")))), path = "native_local.rs")]
-        mod locals;
+        #[macro_use]
+        pub mod locals;
         mod no_rules;
+        #[macro_use]
         mod portable;
         use portable as platform;
     }
 }
 
+// Every platform has these, the macro `run_before_main!` and the function `watch_process`.
+pub use platform::{
+    Stream, ThreadId, exit_at_once, is_main_thread, map, notify_at_thread_end, page_size, spawn,
+    std_is_shared, thread_handle, thread_id, trap_if_debugged, trusted_variable, unmap,
+};
+
+// For the scan.
+pub use platform::{
+    HAS_SCAN, HeldHeap, MALLOC_POINTS_AT_BLOCKS, MemoryMap, Reader, World, call_on_stack,
+    is_sandboxed, visit_nearby_roots,
+};
+
+// For knowing a thread's name, its stack, and when its start is over.
+pub use platform::{
+    dead_stack, full_thread_name, has_signal_stack, is_awake, short_thread_name, stack_bounds,
+    stack_holds_thread_locals, std_is_starting_thread,
+};
+
+// For fresh addresses, guard pages and large tables.
+pub use platform::{catch_faults, make_inaccessible, max_mappings, placed, prefer_huge_pages};
+
+// For the fast unwinder, and for modules in reports.
+pub use platform::{HAS_RULES, code_version, is_permanent_code, module_of, read_rule};
+
+// For signals.
+#[cfg(any(not(unix), miri))]
+pub use no_signals::{accept_signal, defer_signals, knows_signal, reserve_signal};
+#[cfg(all(unix, not(miri)))]
+pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
+
+// The rest is the same on every platform.
+pub use backoff::Backoff;
 pub use context::{Context, Frame, RootFrame, ThreadView};
 pub use cpu::{
     Position, clear_scratch_registers, code_address, load_word, skip_matching_probes,
     stack_pointer, untagged,
 };
-#[allow(unused_imports)]
+#[allow(unused_imports, reason = "the portable layer may use std's threads")]
 use helper_task::{HELPER_STACK, HelperTask};
-pub use locals::local;
-// Signals.
-#[cfg(any(not(unix), miri))]
-pub use no_signals::{accept_signal, defer_signals, knows_signal, reserve_signal};
-// Unwinding.
-pub use platform::{HAS_RULES, code_version, is_permanent_code, may_unwind, module_of, read_rule};
-// Scanning.
-pub use platform::{HAS_SCAN, HeldHeap, MemoryMap, Reader, World, is_readable, visit_nearby_roots};
-// Memory.
-pub use platform::{MALLOC_POINTS_AT_BLOCKS, map, page_size, prefer_huge_pages, unmap};
-// Memory at addresses of our choice.
-pub use platform::placed;
-// Output.
-pub use platform::{TERMINALS_TAKE_COLOR, stdout_is_terminal, write_stderr, write_stdout};
-// Threads.
-pub use platform::{ThreadId, is_awake, is_main_thread, notify_at_thread_end, spawn, thread_id};
-// The current thread's start, name and stack.
-pub use platform::{
-    call_on_stack, dead_stack, full_thread_name, has_signal_stack, short_thread_name, stack_bounds,
-    stack_holds_thread_locals, std_is_starting_thread,
-};
-// Guard pages.
-pub use platform::{catch_faults, make_inaccessible, max_mappings};
-// The process.
-pub use platform::{
-    exit_at_once, install_hooks, is_sandboxed, std_is_shared, trap_if_debugged, trusted_variable,
-};
-#[cfg(all(unix, not(miri)))]
-pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
+pub use hooks::{Hooks, install_hooks};
+#[allow(unused_imports, reason = "the portable layer stops no thread")]
+use inspection::STOP_TIMEOUT;
+pub use inspection::{AreaVisitor, Error, KnownStacks, LazyReader, read_if_readable, visit_gaps};
+pub use list::{List, ListAllocator, OutOfMemory, lend_memory};
+#[cfg(test)]
+pub use platform::test_stacks;
+pub use rule::Rule;
 pub use weak::leakhound_break_alloc;
 
 /// Whether Miri, Valgrind or a sanitizer is watching the program. Our padding would hide errors
@@ -86,27 +110,11 @@ pub fn is_under_another_checker() -> bool {
     cfg!(miri) || cpu::is_under_valgrind() || platform::has_sanitizer()
 }
 
-/// Fills `words` from the aligned `address` on, if all those pages can be read.
-///
-/// # Safety
-/// No other thread unmaps or protects them meanwhile.
-pub unsafe fn read_if_readable(address: usize, words: &mut [usize]) -> bool {
-    let Some(end) = address.checked_add(size_of_val(words)) else { return false };
-    let page_size = page_size();
-    if !(address & !(page_size - 1)..end).step_by(page_size).all(is_readable) {
-        return false;
-    }
-    let mut at = 0;
-    while at < words.len() {
-        // SAFETY: its page could be read just now, and the caller promises that it still can.
-        words[at] = unsafe { load_word(address + at * size_of::<usize>()) };
-        at += 1;
-    }
-    true
-}
-
 /// A thread's name as the kernel keeps it, padded with zeros.
 pub type ShortName = [u8; 16];
+
+/// Calls the closure if these are exactly the bytes of a live block, which stays allocated meanwhile.
+pub type HoldBlock = fn(std::ops::Range<usize>, &mut dyn FnMut());
 
 /// An access to memory that the CPU refused.
 #[derive(Clone, Copy)]
@@ -118,30 +126,10 @@ pub struct Fault {
     pub stack_pointer: usize,
 }
 
-/// What the tracker has learned of a thread's stacks, for stopping it with a signal.
-#[derive(Default)]
-#[allow(dead_code, reason = "only Linux sends signals")]
-pub struct KnownStacks {
-    pub own: std::ops::Range<usize>,
-    pub has_signal_stack: bool,
-}
-
-/// Is shown all of the process's memory that may hold pointers.
-#[allow(dead_code, reason = "only Linux needs more than `area`")]
-pub trait AreaVisitor {
-    fn area(&mut self, range: std::ops::Range<usize>);
-    /// Pages that are in memory, though perhaps not yet in this process's page tables.
-    fn resident_pages(&mut self, range: std::ops::Range<usize>);
-    /// The data of one chunk that `malloc` has handed out.
-    fn chunk(&mut self, range: std::ops::Range<usize>);
-    /// Reads for the map's own use. `None` if that fails, or if nothing more is wanted.
-    fn word(&mut self, address: usize) -> Option<usize>;
-}
-
 /// Passes on each frame's return address and stack pointer while `visit` returns true.
 #[inline(always)]
 pub fn trace(visit: &mut dyn FnMut(usize, usize) -> bool) {
-    if !may_unwind() {
+    if !platform::may_unwind() {
         return;
     }
     // Only there does the unwinder share state, in dbghelp.

@@ -1,19 +1,20 @@
-//! Each thread's [`Local`], where the platform has thread-locals that never allocate or go away.
+//! Per-thread state, where the platform has thread-locals that never allocate or go away.
 
-use crate::thread::Local;
+/// Defines `$get()`, which returns the current thread's own `$type`, and `$release()`, which gives its
+/// memory back. The type must not be `Sync`, and must have no destructor.
+macro_rules! per_thread {
+    ($get:ident, $release:ident: $type:ty = $initial:expr) => {
+        #[inline(always)]
+        pub fn $get() -> &'static $type {
+            thread_local!(static VALUE: $type = const { $initial });
+            const { assert!(!std::mem::needs_drop::<$type>()) };
+            // SAFETY: with no destructor the value lasts as long as its thread, and the reference
+            // cannot leave the thread, since the type is not `Sync`.
+            unsafe { &*VALUE.with(std::ptr::from_ref) }
+        }
 
-thread_local! {
-    static LOCAL: Local = const { Local::new() };
+        /// # Safety
+        /// No reference to the thread's value is in use.
+        pub unsafe fn $release() {}
+    };
 }
-
-#[inline(always)]
-pub fn local() -> &'static Local {
-    const { assert!(!std::mem::needs_drop::<Local>()) };
-    // SAFETY: with no destructor it lasts as long as its thread, and the reference cannot leave the
-    // thread, since `Local` is not `Sync`.
-    unsafe { &*LOCAL.with(std::ptr::from_ref) }
-}
-
-/// There is nothing to free.
-#[allow(dead_code, reason = "not every platform sees threads end")]
-pub unsafe fn release_local() {}

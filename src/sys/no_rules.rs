@@ -1,6 +1,6 @@
 //! For platforms where every stack comes from `backtrace`.
 
-use crate::stack::Rule;
+use crate::sys::Rule;
 
 pub const HAS_RULES: bool = false;
 
@@ -18,4 +18,11 @@ pub fn read_rule(_: usize) -> Rule {
 
 pub fn may_unwind() -> bool {
     true
+}
+
+#[cfg(test)]
+pub mod test_stacks {
+    pub fn visit(usual: extern "C" fn(), _: extern "C" fn()) {
+        usual();
+    }
 }

@@ -4,7 +4,6 @@
 //! hot table, and threads with arenas of their own seldom meet.
 
 mod record;
-mod totals;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -12,11 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashTable;
 pub use record::{Flags, Record};
-pub use totals::{Balance, Totals};
 
-use crate::lock::{Mutex, RawLock};
-use crate::memory::{OutOfMemory, Private};
-use crate::stack;
+use crate::base::{List, Mutex, OutOfMemory, Private, Rank, RawLock, mutex};
+use crate::thread;
 
 pub const REGION_BITS: u32 = 16;
 const SHARDS: usize = 4096;
@@ -24,10 +21,21 @@ const SMALL_TABLE: usize = 448;
 const COUNT_BITS: u32 = 24;
 
 pub static TABLE: Table = Table::new();
+/// The ranges that the program has declared to be roots.
+pub static REGIONS: Mutex<List<Range<usize>>> = mutex(Rank::RootRegions, List::new());
+
+/// Exact sums over the program's blocks, which the shards keep under their locks.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub live_bytes: u64,
+    pub live_blocks: u64,
+    pub bytes: u64,
+    pub blocks: u64,
+}
 
 pub struct Table {
     shards: [Aligned; SHARDS],
-    has_gaps: AtomicBool,
+    has_untracked_blocks: AtomicBool,
 }
 
 #[repr(align(64))]
@@ -63,7 +71,7 @@ impl Shard {
         let room = if records.len() < SMALL_TABLE { records.len() + 1 } else { 1 };
         if records.capacity() - records.len() < room {
             let grow = || records.try_reserve(room, |record| hash(record.address()));
-            stack::aside_if_unoptimised(grow).map_err(|_| OutOfMemory)?;
+            thread::on_side_stack_in_debug(grow).map_err(|_| OutOfMemory)?;
         }
         Ok(records)
     }
@@ -74,17 +82,15 @@ impl Shard {
 }
 
 impl Table {
-    const fn new() -> Self {
+    pub const fn new() -> Self {
         Self {
             shards: [const {
-                Aligned(Mutex::new(Shard {
-                    records: None,
-                    allocated_bytes: 0,
-                    allocated_blocks: 0,
-                    live: 0,
-                }))
+                Aligned(mutex(
+                    Rank::TableShard,
+                    Shard { records: None, allocated_bytes: 0, allocated_blocks: 0, live: 0 },
+                ))
             }; SHARDS],
-            has_gaps: AtomicBool::new(false),
+            has_untracked_blocks: AtomicBool::new(false),
         }
     }
 
@@ -95,8 +101,11 @@ impl Table {
         &self.shards[region.wrapping_add((region >> 10).wrapping_mul(492)) % SHARDS].0
     }
 
+    /// # Safety
+    /// If this is [`TABLE`], the record's block stays allocated, as its flags describe it, until the
+    /// record is removed. Scans read it.
     #[inline(always)]
-    pub fn insert(&self, record: Record) -> Result<(), OutOfMemory> {
+    pub unsafe fn insert(&self, record: Record) -> Result<(), OutOfMemory> {
         let mut shard = self.shard(record.address()).lock();
         // Unlike `insert_unique`, this is inlined, so the record goes from registers to its bucket.
         shard
@@ -129,6 +138,15 @@ impl Table {
         shard.records.as_ref()?.find(hash(address), |r| r.address() == address).copied()
     }
 
+    /// Runs `work` if these are exactly the bytes of a block, which cannot be freed meanwhile.
+    pub fn hold(&self, bytes: Range<usize>, work: &mut dyn FnMut()) {
+        let shard = self.shard(bytes.start).lock();
+        let is_it = |record: &Record| record.range() == bytes;
+        if shard.records.as_ref().is_some_and(|all| all.find(hash(bytes.start), is_it).is_some()) {
+            work();
+        }
+    }
+
     /// Shrinks the shards of `addresses` if they are mostly empty. Fresh addresses wander through all
     /// the shards, and each would otherwise stay as large as it ever was.
     #[cold]
@@ -149,15 +167,15 @@ impl Table {
         }
     }
 
-    /// Does nothing if the block has been freed since `record` was read.
+    /// Adds `IGNORED` or `REPORTED`. Does nothing if the block has been freed since `record` was read.
     pub fn add_flags(&self, record: &Record, flags: Flags) {
         let address = record.address();
-        let is_same = |other: &Record| other.address() == address && other.stamp == record.stamp;
+        let is_same = |other: &Record| other.address() == address && other.id == record.id;
         let mut shard = self.shard(address).lock();
         if let Some(record) =
             shard.records.as_mut().and_then(|all| all.find_mut(hash(address), is_same))
         {
-            record.add_flags(flags);
+            record.add_flags(flags.only(Flags::IGNORED | Flags::REPORTED));
         }
     }
 
@@ -211,17 +229,18 @@ impl Table {
 
     /// Notes that the table no longer matches the heap, for good.
     #[cold]
-    pub fn note_gap(&self) {
-        self.has_gaps.store(true, Relaxed);
+    pub fn note_untracked_block(&self) {
+        self.has_untracked_blocks.store(true, Relaxed);
     }
 
-    pub fn has_gaps(&self) -> bool {
-        self.has_gaps.load(Relaxed)
+    pub fn has_untracked_blocks(&self) -> bool {
+        self.has_untracked_blocks.load(Relaxed)
     }
 }
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    TABLE.shards.iter().map(|shard| RawLock::of(&shard.0))
+    let shards = TABLE.shards.iter().map(|shard| RawLock::of(&shard.0));
+    [RawLock::of(&REGIONS)].into_iter().chain(shards)
 }
 
 #[cfg(test)]
@@ -231,7 +250,7 @@ mod tests {
 
     use super::*;
     use crate::stack::StackId;
-    use crate::thread::Stamp;
+    use crate::thread::AllocId;
 
     #[test]
     fn behaves_like_a_map() {
@@ -248,13 +267,15 @@ mod tests {
             let layout =
                 Layout::from_size_align(random.usize(1..64), 1 << random.u32(..7)).unwrap();
             let stack = StackId::from_low_bits(random.u64(..));
-            let stamp = Stamp { span: step, offset: random.u32(..) };
-            let record = Record::new(address, layout, Flags::CHECKED, stack, stamp).unwrap();
+            let id = AllocId { range: step, offset: random.u32(..) };
+            let record = Record::new(address, layout, Flags::CHECKED, stack, id).unwrap();
             assert_eq!((record.address(), record.layout()), (address, layout));
             assert_eq!((record.flags(), record.stack()), (Flags::CHECKED, stack));
-            TABLE.insert(record).unwrap();
+            // SAFETY: no scan reads this table.
+            unsafe { TABLE.insert(record) }.unwrap();
             model.insert(address, record);
             if step % 100 == 0 {
+                TABLE.trim(address..address + 1);
                 assert_eq!(TABLE.containing(record.range().end - 1), Some(record));
             }
         }

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::ops::{BitOr, Range};
 
 use crate::stack::StackId;
-use crate::thread::Stamp;
+use crate::thread::AllocId;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Flags(u16);
@@ -15,7 +15,7 @@ impl Flags {
     pub const INTERNAL: Self = Self(1 << 6);
     /// An intended leak, and so a root.
     pub const IGNORED: Self = Self(1 << 7);
-    /// Allocated under a check, and counted in its span's live blocks.
+    /// Allocated under a check, and counted in its id range's live blocks.
     pub const CHECKED: Self = Self(1 << 8);
     /// A check has reported it.
     pub const REPORTED: Self = Self(1 << 9);
@@ -27,6 +27,11 @@ impl Flags {
     #[inline(always)]
     pub fn any(self, of: Self) -> bool {
         self.0 & of.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn when(self, condition: bool) -> Self {
+        Self(self.0 * condition as u16)
     }
 
     #[inline(always)]
@@ -53,7 +58,7 @@ const SIZE_SHIFT: u32 = StackId::BITS;
 pub struct Record {
     address_flags_align: u64,
     size_stack: u64,
-    pub stamp: Stamp,
+    pub id: AllocId,
 }
 
 const _: () = assert!(size_of::<Record>() == 24);
@@ -66,7 +71,7 @@ impl Record {
         layout: Layout,
         flags: Flags,
         stack: StackId,
-        stamp: Stamp,
+        id: AllocId,
     ) -> Option<Self> {
         let (address, size) = (address as u64, layout.size() as u64);
         if address >> (64 - ADDRESS_SHIFT) | size >> (64 - SIZE_SHIFT) != 0 {
@@ -76,7 +81,7 @@ impl Record {
         Some(Self {
             address_flags_align: address << ADDRESS_SHIFT | flags.0 as u64 | align,
             size_stack: size << SIZE_SHIFT | stack.bits() as u64,
-            stamp,
+            id,
         })
     }
 
@@ -89,16 +94,16 @@ impl Record {
         [
             self.address_flags_align,
             self.size_stack,
-            (self.stamp.offset as u64) << 32 | self.stamp.span as u64,
+            (self.id.offset as u64) << 32 | self.id.range as u64,
         ]
     }
 
     /// Fails for words that are no record's, such as zeros.
-    pub fn from_words([address_flags_align, size_stack, stamp]: [u64; 3]) -> Option<Self> {
+    pub fn from_words([address_flags_align, size_stack, id]: [u64; 3]) -> Option<Self> {
         let record = Self {
             address_flags_align,
             size_stack,
-            stamp: Stamp { span: stamp as u32, offset: (stamp >> 32) as u32 },
+            id: AllocId { range: id as u32, offset: (id >> 32) as u32 },
         };
         (record.address() != 0 && Layout::from_size_align(record.size(), record.align()).is_ok())
             .then_some(record)

@@ -5,8 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use hashbrown::HashTable;
 
-use crate::lock::Mutex;
-use crate::memory::{List, Private};
+use crate::base::{List, Mutex, Private, Rank, mutex};
 use crate::sys;
 
 /// Names are kept for ever, so a program that invents them without end must not fill memory.
@@ -18,7 +17,7 @@ pub struct Names {
 }
 
 pub static NAMES: Mutex<Names> =
-    Mutex::new(Names { interned: HashTable::new_in(Private), bytes: 0 });
+    mutex(Rank::ThreadNames, Names { interned: HashTable::new_in(Private), bytes: 0 });
 
 fn hash(name: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -89,10 +88,14 @@ impl ThreadLabel {
 
     /// Reads the current thread's name. `std::thread::current` cannot be asked: inside an
     /// allocator it aborts the process if the thread is just starting or ending.
-    pub fn take_current_name(&mut self, spawned_by_main: bool) {
+    ///
+    /// # Safety
+    /// The thread has only just started.
+    pub unsafe fn take_current_name(&mut self, spawned_by_main: bool, hold_block: sys::HoldBlock) {
         let short_name = sys::short_thread_name();
         let inherited = std::mem::replace(&mut self.short_name, short_name);
-        self.name = match sys::full_thread_name(&short_name) {
+        // SAFETY: the caller's promise is passed on.
+        self.name = match unsafe { sys::full_thread_name(&short_name, hold_block) } {
             Some(name) => intern(&name),
             None if short_name == inherited => None,
             None => short_name.split(|&byte| byte == 0).next().and_then(intern),

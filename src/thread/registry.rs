@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use crate::lock::Mutex;
-use crate::memory::{List, OutOfMemory};
+use crate::base::{List, Mutex, OutOfMemory, Rank, mutex};
 use crate::sys;
 
 /// C libraries keep only so many stacks for reuse.
 const MAX_ENDED: usize = 1024;
 
 pub static THREADS: Mutex<Threads> =
-    Mutex::new(Threads { running: List::new(), ended: List::new() });
+    mutex(Rank::Threads, Threads { running: List::new(), ended: List::new() });
 
 pub struct Threads {
     running: List<ThreadEntry>,
@@ -86,7 +85,7 @@ pub fn known_threads() -> Result<List<ThreadEntry>, OutOfMemory> {
 /// In a forked child, only the thread that forked is left, and it has a new id. Returns
 /// whether there were others.
 pub fn forget_other_threads() -> bool {
-    let stack = super::local().stack();
+    let stack = super::local().stack.bounds();
     let mut threads = THREADS.lock();
     let before = threads.running.len();
     threads.running.retain(|entry| entry.stack == stack);

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc, alloc_zeroed, dealloc, realloc};
 use std::hint::black_box;
 
-use crate::harness::{on_a_thread, run_with};
+use crate::harness::{Test, on_a_thread, run_with};
 
 const QUIET: &str = "leak_check_at_exit=0";
 
@@ -36,53 +36,66 @@ fn every_call_at_every_alignment() {
     assert_eq!(live(), (bytes, blocks));
 }
 
-tests! {
-    fn all_four_calls_work_at_every_alignment() {
-        run_with(QUIET, every_call_at_every_alignment).runs_clean();
-        run_with(QUIET, || drop(leakhound::find_leaks(every_call_at_every_alignment))).exits(0);
-    }
+pub const TESTS: &[Test] = &[
+    test!(all_four_calls_work_at_every_alignment),
+    test!(a_failed_allocation_changes_nothing),
+    test!(new_memory_is_filled_under_the_crt_format),
+    test!(blocks_keep_their_numbers_while_thousands_of_checks_come_and_go),
+];
 
-    fn a_failed_allocation_changes_nothing() {
-        run_with(QUIET, || {
-            let (small, large) = (black_box(vec![1_u8; 10]), black_box(vec![2_u8; 2 << 20]));
-            let before = live();
-            for mut vector in [Vec::new(), small, large] {
-                let (length, first) = (vector.len(), vector.first().copied());
-                for too_much in [1 << 60, isize::MAX as usize - length] {
-                    assert!(black_box(&mut vector).try_reserve_exact(too_much).is_err());
-                }
-                assert_eq!((vector.first().copied(), live()), (first, before));
-                std::mem::forget(vector);
+fn all_four_calls_work_at_every_alignment() {
+    run_with(QUIET, every_call_at_every_alignment).runs_clean();
+    run_with(QUIET, || drop(leakhound::find_leaks(every_call_at_every_alignment))).exits(0);
+}
+
+fn a_failed_allocation_changes_nothing() {
+    run_with(QUIET, || {
+        let (small, large) = (black_box(vec![1_u8; 10]), black_box(vec![2_u8; 2 << 20]));
+        let before = live();
+        for mut vector in [Vec::new(), small, large] {
+            let (length, first) = (vector.len(), vector.first().copied());
+            for too_much in [1 << 60, isize::MAX as usize - length] {
+                assert!(black_box(&mut vector).try_reserve_exact(too_much).is_err());
             }
-        })
-        .runs_clean();
-    }
-
-    fn new_memory_is_filled_under_the_crt_format() {
-        fn show_new_bytes() {
-            let mut buffer = black_box(vec![0_u8; 3]);
-            for capacity in [4, 5000, 5001] {
-                buffer.reserve_exact(capacity - 3);
-                // SAFETY: the byte is within the capacity, and the tracker has written it.
-                print!("{:02X} ", unsafe { black_box(buffer.as_ptr()).add(capacity - 1).read_volatile() });
-            }
-            print!("{buffer:?}");
+            assert_eq!((vector.first().copied(), live()), (first, before));
+            std::mem::forget(vector);
         }
-        for options in ["format=crt", "fill=1"] {
-            assert_eq!(run_with(options, show_new_bytes).stdout, "CD CD CD [0, 0, 0]");
-        }
-        assert!(run_with("format=crt fill=0", show_new_bytes).stdout.starts_with("00 "));
-    }
+    })
+    .runs_clean();
+}
 
-    fn blocks_keep_their_numbers_while_thousands_of_checks_come_and_go() {
-        run_with("format=crt leak_check_at_exit=0", || {
-            let kept = black_box(vec![1_u8; 777]);
-            let line = || leakhound::live().to_string().lines().find(|line| line.contains(" 777 bytes")).map(String::from);
-            let before = line().unwrap();
-            on_a_thread(|| (0..20_000).for_each(|n| leakhound::check(|| drop(black_box(Box::new(n))))));
-            assert_eq!(line(), Some(before));
-            drop(kept);
-        })
-        .runs_clean();
+fn new_memory_is_filled_under_the_crt_format() {
+    fn show_new_bytes() {
+        let mut buffer = black_box(vec![0_u8; 3]);
+        for capacity in [4, 5000, 5001] {
+            buffer.reserve_exact(capacity - 3);
+            // SAFETY: the byte is within the capacity, and the tracker has written it.
+            print!("{:02X} ", unsafe {
+                black_box(buffer.as_ptr()).add(capacity - 1).read_volatile()
+            });
+        }
+        print!("{buffer:?}");
     }
+    for options in ["format=crt", "fill=1"] {
+        assert_eq!(run_with(options, show_new_bytes).stdout, "CD CD CD [0, 0, 0]");
+    }
+    assert!(run_with("format=crt fill=0", show_new_bytes).stdout.starts_with("00 "));
+}
+
+fn blocks_keep_their_numbers_while_thousands_of_checks_come_and_go() {
+    run_with("format=crt leak_check_at_exit=0", || {
+        let kept = black_box(vec![1_u8; 777]);
+        let line = || {
+            leakhound::live()
+                .to_string()
+                .lines()
+                .find(|line| line.contains(" 777 bytes"))
+                .map(String::from)
+        };
+        let before = line().unwrap();
+        on_a_thread(|| (0..20_000).for_each(|n| leakhound::check(|| drop(black_box(Box::new(n))))));
+        assert_eq!(line(), Some(before));
+        drop(kept);
+    })
+    .runs_clean();
 }

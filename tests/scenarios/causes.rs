@@ -2,7 +2,8 @@
 
 use std::hint::black_box;
 
-use crate::harness::{leak, on_a_thread, run, run_with};
+use crate::harness::Need::Scan;
+use crate::harness::{Test, leak, on_a_thread, run, run_with};
 use crate::leaks::{adopt, lose_records};
 
 #[inline(never)]
@@ -18,10 +19,17 @@ fn on_thread(name: &str, work: fn()) {
     std::thread::Builder::new().name(name.into()).spawn(work).unwrap().join().unwrap();
 }
 
-tests! {
-    #[needs(Scan)]
-    fn a_cycle_is_one_finding_with_its_edges() {
-        let run = run_with("format=causes", || on_thread("tree::adopts", adopt)).exits(23).says(concat!(
+pub const TESTS: &[Test] = &[
+    test!(a_cycle_is_one_finding_with_its_edges, Scan),
+    test!(causes_follow_the_summary_unless_turned_off, Scan),
+    test!(alike_causes_are_counted_together, Scan),
+    test!(a_large_cycle_is_cut_short, Scan),
+    test!(a_threads_name_stays_text_and_its_break_works_as_printed, Scan),
+    test!(a_threads_own_numbers_repeat_among_racing_threads, Scan),
+];
+
+fn a_cycle_is_one_finding_with_its_edges() {
+    let run = run_with("format=causes", || on_thread("tree::adopts", adopt)).exits(23).says(concat!(
             r"\Aleakhound: 1 cause of 580 leaked bytes in 3 blocks\n",
             r"1\. A reference cycle of 2 blocks, which owns 1 more, in test tree::adopts \(580 bytes\)\n",
             r"     \{\d+\} 32 bytes \(Rc\) from \S*adopt at \S*leaks\.rs:\d+, points at \{\d+\}\n",
@@ -30,59 +38,62 @@ tests! {
             r#"   break:    LEAKHOUND_OPTIONS="break_alloc='tree::adopts#\d+'"\n"#,
             r"   suppress: leak:scenarios::leaks::adopt\n\z",
         ));
-        let numbers = run.all(r"\{(\d+)\}");
-        assert_eq!((&numbers[0], &numbers[1]), (&numbers[3], &numbers[2]));
-    }
+    let numbers = run.all(r"\{(\d+)\}");
+    assert_eq!((&numbers[0], &numbers[1]), (&numbers[3], &numbers[2]));
+}
 
-    #[needs(Scan)]
-    fn causes_follow_the_summary_unless_turned_off() {
-        run(|| on_a_thread(adopt)).says("^SUMMARY: .*\n\nleakhound: 1 cause");
-        run_with("print_causes=0", || on_a_thread(adopt)).says(r"^SUMMARY: .*\n\z");
-    }
+fn causes_follow_the_summary_unless_turned_off() {
+    run(|| on_a_thread(adopt)).says("^SUMMARY: .*\n\nleakhound: 1 cause");
+    run_with("print_causes=0", || on_a_thread(adopt)).says(r"^SUMMARY: .*\n\z");
+}
 
-    #[needs(Scan)]
-    fn alike_causes_are_counted_together() {
-        run(|| {
-            let ((), report) = leakhound::find_leaks(|| {
-                (0..black_box(1000)).for_each(|_| adopt());
-                lose_records();
-            });
-            let causes = report.causes().iter().map(|cause| (cause.is_cycle(), cause.count(), cause.bytes(), cause.blocks()));
-            assert_eq!(Vec::from_iter(causes), [(true, 1000, 580_000, 3000), (false, 100, 3200, 200)]);
-            assert_eq!(report.causes()[0].thread(), Some("main"));
-        })
-        .runs_clean();
-    }
-
-    #[needs(Scan)]
-    fn a_large_cycle_is_cut_short() {
-        let run = run_with("format=causes", || on_a_thread(|| ring(50_000)));
-        let run = run.says("A reference cycle of 50000 blocks").says("through 49994 more blocks, back to");
-        assert!(run.stderr.lines().count() < 16, "{}", run.stderr);
-    }
-
-    #[needs(Scan)]
-    fn a_threads_name_stays_text_and_its_break_works_as_printed() {
-        let program = || on_thread("bad\x1b[2J'$(name)',\nlonger than fifteen", || leak(33));
-        let setting = run(program).never_says("\x1b").first(r#"LEAKHOUND_OPTIONS="(.*)""#);
-        assert!(setting.starts_with("break_alloc='bad_[2J__(name)___longer than fifteen#"), "{setting}");
-        run_with(&setting, program).says("break on allocation .*: 33 bytes");
-    }
-
-    #[needs(Scan)]
-    fn a_threads_own_numbers_repeat_among_racing_threads() {
-        let run = run_with("format=causes", || {
-            static ALL: std::sync::Barrier = std::sync::Barrier::new(40);
-            let spawn = |id| {
-                std::thread::Builder::new().name(format!("worker-{id}")).spawn(|| {
-                    ALL.wait();
-                    (0..2000).for_each(|n| drop(black_box(Box::new(n))));
-                    leak(33);
-                })
-            };
-            Vec::from_iter((0..40).map(spawn)).into_iter().for_each(|worker| worker.unwrap().join().unwrap());
+fn alike_causes_are_counted_together() {
+    run(|| {
+        let ((), report) = leakhound::find_leaks(|| {
+            (0..black_box(1000)).for_each(|_| adopt());
+            lose_records();
         });
-        let ordinals = run.all(r"break_alloc='worker-\d+#(\d+)'");
-        assert_eq!(ordinals, vec![ordinals[0].clone(); 40]);
-    }
+        let causes = report
+            .causes()
+            .iter()
+            .map(|cause| (cause.is_cycle(), cause.count(), cause.bytes(), cause.blocks()));
+        assert_eq!(Vec::from_iter(causes), [(true, 1000, 580_000, 3000), (false, 100, 3200, 200)]);
+        assert_eq!(report.causes()[0].thread(), Some("main"));
+    })
+    .runs_clean();
+}
+
+fn a_large_cycle_is_cut_short() {
+    let run = run_with("format=causes", || on_a_thread(|| ring(50_000)));
+    let run =
+        run.says("A reference cycle of 50000 blocks").says("through 49994 more blocks, back to");
+    assert!(run.stderr.lines().count() < 16, "{}", run.stderr);
+}
+
+fn a_threads_name_stays_text_and_its_break_works_as_printed() {
+    let program = || on_thread("bad\x1b[2J'$(name)',\nlonger than fifteen", || leak(33));
+    let setting = run(program).never_says("\x1b").first(r#"LEAKHOUND_OPTIONS="(.*)""#);
+    assert!(
+        setting.starts_with("break_alloc='bad_[2J__(name)___longer than fifteen#"),
+        "{setting}"
+    );
+    run_with(&setting, program).says("break on allocation .*: 33 bytes");
+}
+
+fn a_threads_own_numbers_repeat_among_racing_threads() {
+    let run = run_with("format=causes", || {
+        static ALL: std::sync::Barrier = std::sync::Barrier::new(40);
+        let spawn = |id| {
+            std::thread::Builder::new().name(format!("worker-{id}")).spawn(|| {
+                ALL.wait();
+                (0..2000).for_each(|n| drop(black_box(Box::new(n))));
+                leak(33);
+            })
+        };
+        Vec::from_iter((0..40).map(spawn))
+            .into_iter()
+            .for_each(|worker| worker.unwrap().join().unwrap());
+    });
+    let ordinals = run.all(r"break_alloc='worker-\d+#(\d+)'");
+    assert_eq!(ordinals, vec![ordinals[0].clone(); 40]);
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use leakhound::{Checkpoint, Format};
 
-use crate::harness::{Program, run_with};
+use crate::harness::Need::Native;
+use crate::harness::{Program, Test, run_with};
 
 const QUIET: &str = "leak_check_at_exit=0";
 
@@ -48,103 +49,117 @@ fn live_reports(options: &str, program: fn()) -> Vec<String> {
     logs(folder.path()).iter().map(|log| std::fs::read_to_string(log).unwrap()).collect()
 }
 
-tests! {
-    fn a_checkpoint_tells_before_from_after_across_threads() {
-        run_with(QUIET, || {
-            static STEP: Barrier = Barrier::new(2);
-            // This thread's numbers come from an early batch, and so are lower than the checkpoint's.
-            let worker = thread::spawn(|| {
-                let before = black_box(vec![0_u8; 100]);
-                (0..2).for_each(|_| _ = STEP.wait());
-                let after = black_box(vec![0_u8; 20]);
-                (0..2).for_each(|_| _ = STEP.wait());
-                drop((before, after));
-            });
-            STEP.wait();
-            (0..5000).for_each(|n| drop(black_box(Box::new(n))));
-            let newest = black_box(vec![0_u8; 300]);
-            let checkpoint = Checkpoint::now();
-            drop(newest);
-            let _kept = black_box(vec![0_u8; 3]);
-            (0..2).for_each(|_| _ = STEP.wait());
-            let report = checkpoint.allocated_since();
-            assert_eq!((report.bytes(), report.blocks()), (23, 2));
-            let mut dump = Vec::new();
-            report.write(Format::Crt, &mut dump).unwrap();
-            assert!(dump.starts_with(b"Dumping objects ->\n"));
-            STEP.wait();
-            worker.join().unwrap();
-        })
-        .runs_clean();
-    }
+pub const TESTS: &[Test] = &[
+    test!(a_checkpoint_tells_before_from_after_across_threads),
+    test!(statistics_are_exact_on_one_thread_and_print_as_the_crts),
+    test!(each_live_report_names_what_grew),
+    test!(live_reports_shift_no_number),
+    test!(a_signal_asks_for_a_report_and_interrupts_no_wait, Native),
+    test!(bad_live_options_are_refused_by_name),
+];
 
-    fn statistics_are_exact_on_one_thread_and_print_as_the_crts() {
-        let run = run_with(QUIET, || {
-            let old = black_box(vec![0_u8; 50]);
-            let before = Checkpoint::now().statistics();
-            drop((leakhound::live(), old));
-            let peak = black_box(vec![0_u8; 1 << 20]);
-            drop((black_box(vec![0_u8; 1000]), peak));
-            let after = Checkpoint::now().statistics();
-            assert_eq!(after.peak_bytes(), before.live_bytes() - 50 + (1 << 20) + 1000);
-            assert_eq!((after - before).total_blocks(), 2);
-            print!("{}", after - before);
+fn a_checkpoint_tells_before_from_after_across_threads() {
+    run_with(QUIET, || {
+        static STEP: Barrier = Barrier::new(2);
+        // This thread's numbers come from an early batch, and so are lower than the checkpoint's.
+        let worker = thread::spawn(|| {
+            let before = black_box(vec![0_u8; 100]);
+            (0..2).for_each(|_| _ = STEP.wait());
+            let after = black_box(vec![0_u8; 20]);
+            (0..2).for_each(|_| _ = STEP.wait());
+            drop((before, after));
         });
-        let expected = "\\A0 bytes in 0 Free Blocks.\n-50 bytes in -1 Normal Blocks.\n0 bytes in 0 CRT Blocks.\n\
+        STEP.wait();
+        (0..5000).for_each(|n| drop(black_box(Box::new(n))));
+        let newest = black_box(vec![0_u8; 300]);
+        let checkpoint = Checkpoint::now();
+        drop(newest);
+        let _kept = black_box(vec![0_u8; 3]);
+        (0..2).for_each(|_| _ = STEP.wait());
+        let report = checkpoint.allocated_since();
+        assert_eq!((report.bytes(), report.blocks()), (23, 2));
+        let mut dump = Vec::new();
+        report.write(Format::Crt, &mut dump).unwrap();
+        assert!(dump.starts_with(b"Dumping objects ->\n"));
+        STEP.wait();
+        worker.join().unwrap();
+    })
+    .runs_clean();
+}
+
+fn statistics_are_exact_on_one_thread_and_print_as_the_crts() {
+    let run = run_with(QUIET, || {
+        let old = black_box(vec![0_u8; 50]);
+        let before = Checkpoint::now().statistics();
+        drop((leakhound::live(), old));
+        let peak = black_box(vec![0_u8; 1 << 20]);
+        drop((black_box(vec![0_u8; 1000]), peak));
+        let after = Checkpoint::now().statistics();
+        assert_eq!(after.peak_bytes(), before.live_bytes() - 50 + (1 << 20) + 1000);
+        assert_eq!((after - before).total_blocks(), 2);
+        print!("{}", after - before);
+    });
+    let expected = "\\A0 bytes in 0 Free Blocks.\n-50 bytes in -1 Normal Blocks.\n0 bytes in 0 CRT Blocks.\n\
                         0 bytes in 0 Ignore Blocks.\n0 bytes in 0 Client Blocks.\n\
                         Largest number used: \\d+ bytes.\nTotal allocations: 1049576 bytes.\n\\z";
-        let stdout = run.runs_clean().stdout;
-        assert!(crate::support::lines(expected).is_match(&stdout), "{stdout}");
-    }
+    let stdout = run.runs_clean().stdout;
+    assert!(crate::support::lines(expected).is_match(&stdout), "{stdout}");
+}
 
-    fn each_live_report_names_what_grew() {
-        let reports = live_reports("report_interval=0.3", || {
-            let steady = fill_once();
-            until_reports(3, grow_cache);
-            drop(steady);
-        });
-        assert!(reports[0].contains("Live allocation of 5000000 byte(s)"), "{}", reports[0]);
-        for report in &reports[1..3] {
-            let largest = report.split("\n\n").nth(1).unwrap();
-            assert!(largest.starts_with("Growth of ") && largest.contains("grow_cache"), "{report}");
-            assert!(!report.contains("fill_once"));
+fn each_live_report_names_what_grew() {
+    let reports = live_reports("report_interval=0.3", || {
+        let steady = fill_once();
+        until_reports(3, grow_cache);
+        drop(steady);
+    });
+    assert!(reports[0].contains("Live allocation of 5000000 byte(s)"), "{}", reports[0]);
+    for report in &reports[1..3] {
+        let largest = report.split("\n\n").nth(1).unwrap();
+        assert!(largest.starts_with("Growth of ") && largest.contains("grow_cache"), "{report}");
+        assert!(!report.contains("fill_once"));
+    }
+}
+
+fn live_reports_shift_no_number() {
+    let program = || {
+        thread::sleep(Duration::from_millis(500));
+        (0..5000).for_each(|n| drop(black_box(Box::new(n))));
+        let _kept = black_box(vec![0_u8; 4321]);
+        leakhound::live().write(Format::Crt, std::io::stderr()).unwrap();
+    };
+    let number =
+        |options| run_with(options, program).first(r"\{(\d+)\} normal block .* 4321 bytes");
+    assert_eq!(number("report_interval=0.1 log_path=stdout"), number(""));
+}
+
+fn a_signal_asks_for_a_report_and_interrupts_no_wait() {
+    let reports = live_reports("report_signal=USR2", || {
+        grow_cache();
+        #[cfg(unix)]
+        // SAFETY: these are plain calls of the C library.
+        unsafe {
+            thread::spawn(|| {
+                thread::sleep(Duration::from_millis(200));
+                libc::kill(libc::getpid(), libc::SIGUSR2)
+            });
+            assert_eq!(libc::poll(std::ptr::null_mut(), 0, 1000), 0);
         }
-    }
+        until_reports(1, || {});
+    });
+    assert!(reports.len() == 1 && reports[0].contains("grow_cache"), "{reports:?}");
+}
 
-    fn live_reports_shift_no_number() {
-        let program = || {
-            thread::sleep(Duration::from_millis(500));
-            (0..5000).for_each(|n| drop(black_box(Box::new(n))));
-            let _kept = black_box(vec![0_u8; 4321]);
-            leakhound::live().write(Format::Crt, std::io::stderr()).unwrap();
-        };
-        let number = |options| run_with(options, program).first(r"\{(\d+)\} normal block .* 4321 bytes");
-        assert_eq!(number("report_interval=0.1 log_path=stdout"), number(""));
+fn bad_live_options_are_refused_by_name() {
+    for (name, value) in [
+        ("report_signal", "KILL"),
+        ("report_interval", "-1"),
+        ("report_interval", "NaN"),
+        ("report_interval", "0.001"),
+    ] {
+        run_with(&format!("{name}={value}"), || {}).says(&format!("option '{name}'")).exits(23);
     }
-
-    #[needs(Native)]
-    fn a_signal_asks_for_a_report_and_interrupts_no_wait() {
-        let reports = live_reports("report_signal=USR2", || {
-            grow_cache();
-            #[cfg(unix)]
-            // SAFETY: these are plain calls of the C library.
-            unsafe {
-                thread::spawn(|| {
-                    thread::sleep(Duration::from_millis(200));
-                    libc::kill(libc::getpid(), libc::SIGUSR2)
-                });
-                assert_eq!(libc::poll(std::ptr::null_mut(), 0, 1000), 0);
-            }
-            until_reports(1, || {});
-        });
-        assert!(reports.len() == 1 && reports[0].contains("grow_cache"), "{reports:?}");
-    }
-
-    fn bad_live_options_are_refused_by_name() {
-        for (name, value) in [("report_signal", "KILL"), ("report_interval", "-1"), ("report_interval", "NaN"), ("report_interval", "0.001")] {
-            run_with(&format!("{name}={value}"), || {}).says(&format!("option '{name}'")).exits(23);
-        }
-        #[cfg(not(feature = "profile"))]
-        run_with("format=pprof", || {}).says("'pprof' for option 'format'.*cargo feature `profile`").exits(23);
-    }
+    #[cfg(not(feature = "profile"))]
+    run_with("format=pprof", || {})
+        .says("'pprof' for option 'format'.*cargo feature `profile`")
+        .exits(23);
 }

@@ -22,8 +22,9 @@ pub enum Need {
     /// To run on the real Linux kernel, and not under an emulator.
     Native,
     Glibc,
-    /// To be the target that a plain `cargo build` builds for.
-    Cargo,
+    /// To build the programs in `tests/fixtures`. That takes minutes, so such a test is ignored unless
+    /// `.ci/fixtures` asks for it.
+    Fixtures,
     /// To run as root.
     Root,
     /// A program on the `PATH`, and an argument with which it succeeds.
@@ -43,11 +44,7 @@ impl Need {
             Self::Native => {
                 cfg!(target_os = "linux") && std::env::var_os("LEAKHOUND_TEST_RUNNER").is_none()
             }
-            Self::Cargo => {
-                cfg!(all(target_os = "linux", target_env = "gnu"))
-                    && Self::Native.is_met()
-                    && std::env::var_os("LEAKHOUND_TEST_NO_FIXTURES").is_none()
-            }
+            Self::Fixtures => Self::Glibc.is_met() && Self::Native.is_met(),
             Self::Tool(name, argument) => {
                 Command::new(name).arg(argument).output().is_ok_and(|run| run.status.success())
             }
@@ -55,22 +52,23 @@ impl Need {
     }
 }
 
-/// Declares `tests()` from functions, each with an optional `#[needs(…)]`.
-macro_rules! tests {
-    ($($(#[needs($($need:expr),+)])? fn $name:ident() $body:block)*) => {
-        $(fn $name() $body)*
+pub struct Test {
+    pub path: &'static str,
+    pub needs: &'static [Need],
+    pub run: fn(),
+}
 
-        pub fn tests() -> Vec<Option<libtest_mimic::Trial>> {
-            #[allow(unused_imports)]
-            use crate::harness::{GDB, Need::*};
-            vec![$(crate::harness::trial(concat!(module_path!(), "::", stringify!($name)), &[$($($need),+)?], $name)),*]
-        }
+/// An entry of a module's `TESTS`: a function, and what it needs. One that is not listed is dead code,
+/// which fails the lints.
+macro_rules! test {
+    ($name:ident $(, $need:expr)* $(,)?) => {
+        Test { path: concat!(module_path!(), "::", stringify!($name)), needs: &[$($need),*], run: $name }
     };
 }
 
 /// A test that does not apply to this target is left out. One that lacks a tool is skipped aloud,
 /// and fails in CI.
-pub fn trial(path: &str, needs: &[Need], test: fn()) -> Option<Trial> {
+fn trial(&Test { path, needs, run: test }: &Test) -> Option<Trial> {
     let (tools, platform): (Vec<Need>, Vec<Need>) =
         needs.iter().partition(|need| matches!(need, Need::Tool(..) | Need::Root));
     let run = move || match tools.iter().find(|tool| !tool.is_met()) {
@@ -84,12 +82,14 @@ pub fn trial(path: &str, needs: &[Need], test: fn()) -> Option<Trial> {
         }
     };
     let name = path.split_once("::").unwrap().1;
-    platform.iter().all(|need| need.is_met()).then(|| Trial::ignorable_test(name, run))
+    let is_slow = needs.iter().any(|need| matches!(need, Need::Fixtures));
+    let applies = platform.iter().all(|need| need.is_met());
+    applies.then(|| Trial::ignorable_test(name, run).with_ignored_flag(is_slow))
 }
 
-pub fn run_tests<const N: usize>(modules: [Vec<Option<Trial>>; N]) -> ExitCode {
-    libtest_mimic::run(&Arguments::from_args(), modules.into_iter().flatten().flatten().collect())
-        .exit_code()
+pub fn run_tests(modules: &[&[Test]]) -> ExitCode {
+    let trials = modules.iter().copied().flatten().filter_map(trial).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
 /// A program is named by its distance from this function, which is the same in every process.

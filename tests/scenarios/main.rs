@@ -51,39 +51,39 @@ fn main() -> ExitCode {
         program();
         return ExitCode::SUCCESS;
     }
-    harness::run_tests([
-        allocator::tests(),
-        breaks::tests(),
+    harness::run_tests(&[
+        allocator::TESTS,
+        breaks::TESTS,
         #[cfg(target_os = "linux")]
-        builds::tests(),
-        causes::tests(),
+        builds::TESTS,
+        causes::TESTS,
         #[cfg(target_os = "linux")]
-        faults::tests(),
+        faults::TESTS,
         #[cfg(target_os = "linux")]
-        forks::tests(),
-        formats::tests(),
-        growth::tests(),
+        forks::TESTS,
+        formats::TESTS,
+        growth::TESTS,
         #[cfg(target_os = "linux")]
-        hazards::tests(),
-        heap_errors::tests(),
-        leaks::tests(),
-        options::tests(),
+        hazards::TESTS,
+        heap_errors::TESTS,
+        leaks::TESTS,
+        options::TESTS,
         #[cfg(target_os = "linux")]
-        pages::tests(),
-        roots::tests(),
+        pages::TESTS,
+        roots::TESTS,
         #[cfg(target_os = "linux")]
-        sandboxes::tests(),
+        sandboxes::TESTS,
         #[cfg(target_os = "linux")]
-        signals::tests(),
+        signals::TESTS,
         #[cfg(target_os = "linux")]
-        stacks::tests(),
-        stale::tests(),
-        suite::tests(),
-        suppressions::tests(),
-        tools::tests(),
+        stacks::TESTS,
+        stale::TESTS,
+        suite::TESTS,
+        suppressions::TESTS,
+        tools::TESTS,
         #[cfg(target_os = "linux")]
-        waits::tests(),
+        waits::TESTS,
         #[cfg(windows)]
-        windows::tests(),
+        windows::TESTS,
     ])
 }

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Barrier, OnceLock};
 use std::thread;
 
-use crate::harness::{Program, block, leak, on_a_thread, run, sleep_for_ever};
+use crate::harness::Need::Scan;
+use crate::harness::{Program, Test, block, leak, on_a_thread, run, sleep_for_ever};
 
 static SLOT: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 
@@ -46,185 +47,191 @@ fn keep_in(owner: *mut u8) {
 
 thread_local!(static LOCAL: Cell<*mut u8> = const { Cell::new(null_mut()) });
 
-tests! {
-    #[needs(Scan)]
-    fn a_static() {
-        owns(|| on_a_thread(|| black_box(&SLOT).store(owned(), SeqCst)));
-    }
+pub const TESTS: &[Test] = &[
+    test!(a_static, Scan),
+    test!(a_pointer_to_the_last_byte, Scan),
+    test!(a_pointer_just_past_the_end, Scan),
+    test!(the_upper_half_of_a_wide_register, Scan),
+    test!(a_pointer_with_a_tag, Scan),
+    test!(another_block, Scan),
+    test!(the_main_threads_thread_local, Scan),
+    test!(another_threads_thread_local, Scan),
+    test!(another_threads_stack, Scan),
+    test!(a_running_threads_registers, Scan),
+    test!(memory_from_malloc, Scan),
+    test!(a_thread_handle_owns_its_name, Scan),
+    test!(an_ignored_block_and_all_that_it_reaches, Scan),
+    test!(ignoring_ends_with_its_closure, Scan),
+    test!(a_root_region_until_it_is_dropped, Scan),
+    test!(what_std_keeps, Scan),
+];
 
-    #[needs(Scan)]
-    fn a_pointer_to_the_last_byte() {
-        owns(|| on_a_thread(|| black_box(&SLOT).store(owned().wrapping_add(98), SeqCst)));
-    }
+fn a_static() {
+    owns(|| on_a_thread(|| black_box(&SLOT).store(owned(), SeqCst)));
+}
 
-    #[needs(Scan)]
-    fn a_pointer_just_past_the_end() {
-        owns(|| on_a_thread(|| black_box(&SLOT).store(owned().wrapping_add(99), SeqCst)));
-        run(|| on_a_thread(|| black_box(&SLOT).store(block(99).wrapping_add(100), SeqCst))).leaks(99, 1);
-    }
+fn a_pointer_to_the_last_byte() {
+    owns(|| on_a_thread(|| black_box(&SLOT).store(owned().wrapping_add(98), SeqCst)));
+}
 
-    #[needs(Scan)]
-    fn the_upper_half_of_a_wide_register() {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            static HIDDEN: AtomicPtr<u8> = AtomicPtr::new(null_mut());
-            owns(|| {
-                on_a_thread(|| HIDDEN.store(owned().map_addr(|address| !address), SeqCst));
-                // SAFETY: it touches only `HIDDEN`, and never returns.
-                thread::spawn(|| unsafe {
-                    std::arch::asm!(
-                        "mov r12, [rax]; not r12; vmovq xmm7, r12; xor r12, r12",
-                        "vperm2i128 ymm7, ymm7, ymm7, 8",
-                        "mov qword ptr [rax], 0; 2: pause; jmp 2b",
-                        in("rax") HIDDEN.as_ptr(), options(noreturn),
-                    );
-                });
-                while !HIDDEN.load(SeqCst).is_null() {
-                    thread::yield_now();
-                }
-            });
-        }
-    }
+fn a_pointer_just_past_the_end() {
+    owns(|| on_a_thread(|| black_box(&SLOT).store(owned().wrapping_add(99), SeqCst)));
+    run(|| on_a_thread(|| black_box(&SLOT).store(block(99).wrapping_add(100), SeqCst)))
+        .leaks(99, 1);
+}
 
-    #[needs(Scan)]
-    fn a_pointer_with_a_tag() {
-        const TAG: usize = if cfg!(target_arch = "aarch64") { 0xA5 << 56 | 5 } else { 5 };
-        owns(|| on_a_thread(|| black_box(&SLOT).store(owned().map_addr(|address| address | TAG), SeqCst)));
-    }
-
-    #[needs(Scan)]
-    fn another_block() {
-        owns(|| on_a_thread(|| keep_in(Box::into_raw(Box::new([0_usize; 8])).cast())));
-    }
-
-    #[needs(Scan)]
-    fn the_main_threads_thread_local() {
-        owns(|| LOCAL.with(|local| black_box(local).set(owned())));
-    }
-
-    #[needs(Scan)]
-    fn another_threads_thread_local() {
-        owns(|| {
-            on_a_live_thread(|ready| {
-                LOCAL.with(|local| black_box(local).set(owned()));
-                ready();
-                sleep_for_ever()
-            });
-        });
-    }
-
-    #[needs(Scan)]
-    fn another_threads_stack() {
-        owns(|| {
-            on_a_live_thread(|ready| {
-                let held = owned();
-                ready();
-                loop {
-                    thread::park();
-                    black_box(&held);
-                }
-            });
-        });
-    }
-
-    #[needs(Scan)]
-    fn a_running_threads_registers() {
+fn the_upper_half_of_a_wide_register() {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
         static HIDDEN: AtomicPtr<u8> = AtomicPtr::new(null_mut());
-        /// Spins with the pointer in one register only, and clears `HIDDEN` once it is there.
-        fn hold<const IN_VECTOR: u8>() {
+        owns(|| {
             on_a_thread(|| HIDDEN.store(owned().map_addr(|address| !address), SeqCst));
             // SAFETY: it touches only `HIDDEN`, and never returns.
             thread::spawn(|| unsafe {
-                #[cfg(target_arch = "x86_64")]
                 std::arch::asm!(
-                    "mov r12, [rax]; not r12",
-                    ".if {}; movq xmm7, r12; xor r12, r12; .endif",
+                    "mov r12, [rax]; not r12; vmovq xmm7, r12; xor r12, r12",
+                    "vperm2i128 ymm7, ymm7, ymm7, 8",
                     "mov qword ptr [rax], 0; 2: pause; jmp 2b",
-                    const IN_VECTOR, in("rax") HIDDEN.as_ptr(), options(noreturn),
-                );
-                #[cfg(target_arch = "aarch64")]
-                std::arch::asm!(
-                    "ldr x20, [x0]; mvn x20, x20",
-                    ".if {}; fmov d7, x20; mov x20, xzr; .endif",
-                    "str xzr, [x0]; 2: yield; b 2b",
-                    const IN_VECTOR, in("x0") HIDDEN.as_ptr(), options(noreturn),
+                    in("rax") HIDDEN.as_ptr(), options(noreturn),
                 );
             });
             while !HIDDEN.load(SeqCst).is_null() {
                 thread::yield_now();
             }
-        }
-        owns(hold::<0>);
-        owns(hold::<1>);
-    }
-
-    #[needs(Scan)]
-    fn memory_from_malloc() {
-        // SAFETY: `malloc` has no preconditions.
-        owns(|| on_a_thread(|| keep_in(unsafe { libc::malloc(64) }.cast())));
-        // SAFETY: as above.
-        owns(|| on_a_thread(|| keep_in(unsafe { libc::malloc(1 << 20) }.cast::<u8>().wrapping_add(4096))));
-    }
-
-    #[needs(Scan)]
-    fn a_thread_handle_owns_its_name() {
-        static HANDLE: OnceLock<thread::Thread> = OnceLock::new();
-        run(|| {
-            let finished = thread::Builder::new().name("finished-worker".into()).spawn(|| {}).unwrap();
-            HANDLE.set(finished.thread().clone()).unwrap();
-            finished.join().unwrap();
-        })
-        .runs_clean();
-    }
-
-    #[needs(Scan)]
-    fn an_ignored_block_and_all_that_it_reaches() {
-        owns(|| on_a_thread(|| leakhound::ignore(&raw const Box::leak(Box::new([owned(); 3]))[2])));
-        owns(|| {
-            on_a_thread(|| {
-                let block = owned();
-                let mut list = leakhound::ignoring(|| leakhound::ignoring(|| vec![block]));
-                // It stays ignored whether it moves or grows in place.
-                (1..3000).for_each(|length| list.reserve_exact(length));
-                std::mem::forget(black_box(list));
-            });
         });
     }
+}
 
-    #[needs(Scan)]
-    fn ignoring_ends_with_its_closure() {
-        run(|| {
-            on_a_thread(|| {
-                leakhound::ignoring(|| leak(10));
-                leakhound::ignore(std::ptr::null::<u8>());
-                leak(20);
-            });
-        })
-        .leaks(20, 1);
-    }
+fn a_pointer_with_a_tag() {
+    const TAG: usize = if cfg!(target_arch = "aarch64") { 0xA5 << 56 | 5 } else { 5 };
+    owns(|| {
+        on_a_thread(|| black_box(&SLOT).store(owned().map_addr(|address| address | TAG), SeqCst))
+    });
+}
 
-    #[needs(Scan)]
-    fn a_root_region_until_it_is_dropped() {
-        static REGION: std::sync::Mutex<Option<leakhound::RootRegion>> = std::sync::Mutex::new(None);
-        run(|| {
-            on_a_thread(|| {
-                let holder = Box::into_raw(Box::new(owned()));
-                *REGION.lock().unwrap() = Some(leakhound::RootRegion::new(holder, 8));
-            });
-            let _unreadable = leakhound::RootRegion::new(std::ptr::null::<u8>(), 1 << 14);
-            assert_eq!(leakhound::leaks().bytes(), 8);
-            REGION.lock().unwrap().take();
-        })
-        .leaks(107, 2);
-    }
+fn another_block() {
+    owns(|| on_a_thread(|| keep_in(Box::into_raw(Box::new([0_usize; 8])).cast())));
+}
 
-    #[needs(Scan)]
-    fn what_std_keeps() {
-        run(|| {
-            let (sender, receiver) = std::sync::mpsc::sync_channel(0);
-            thread::spawn(move || sender.send(std::backtrace::Backtrace::force_capture().to_string()));
-            println!("{:?} {}", thread::current().id(), receiver.recv().unwrap().len());
-        })
-        .runs_clean();
+fn the_main_threads_thread_local() {
+    owns(|| LOCAL.with(|local| black_box(local).set(owned())));
+}
+
+fn another_threads_thread_local() {
+    owns(|| {
+        on_a_live_thread(|ready| {
+            LOCAL.with(|local| black_box(local).set(owned()));
+            ready();
+            sleep_for_ever()
+        });
+    });
+}
+
+fn another_threads_stack() {
+    owns(|| {
+        on_a_live_thread(|ready| {
+            let held = owned();
+            ready();
+            loop {
+                thread::park();
+                black_box(&held);
+            }
+        });
+    });
+}
+
+fn a_running_threads_registers() {
+    static HIDDEN: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+    /// Spins with the pointer in one register only, and clears `HIDDEN` once it is there.
+    fn hold<const IN_VECTOR: u8>() {
+        on_a_thread(|| HIDDEN.store(owned().map_addr(|address| !address), SeqCst));
+        // SAFETY: it touches only `HIDDEN`, and never returns.
+        thread::spawn(|| unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!(
+                "mov r12, [rax]; not r12",
+                ".if {}; movq xmm7, r12; xor r12, r12; .endif",
+                "mov qword ptr [rax], 0; 2: pause; jmp 2b",
+                const IN_VECTOR, in("rax") HIDDEN.as_ptr(), options(noreturn),
+            );
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!(
+                "ldr x20, [x0]; mvn x20, x20",
+                ".if {}; fmov d7, x20; mov x20, xzr; .endif",
+                "str xzr, [x0]; 2: yield; b 2b",
+                const IN_VECTOR, in("x0") HIDDEN.as_ptr(), options(noreturn),
+            );
+        });
+        while !HIDDEN.load(SeqCst).is_null() {
+            thread::yield_now();
+        }
     }
+    owns(hold::<0>);
+    owns(hold::<1>);
+}
+
+fn memory_from_malloc() {
+    // SAFETY: `malloc` has no preconditions.
+    owns(|| on_a_thread(|| keep_in(unsafe { libc::malloc(64) }.cast())));
+    // SAFETY: as above.
+    owns(|| {
+        on_a_thread(|| keep_in(unsafe { libc::malloc(1 << 20) }.cast::<u8>().wrapping_add(4096)))
+    });
+}
+
+fn a_thread_handle_owns_its_name() {
+    static HANDLE: OnceLock<thread::Thread> = OnceLock::new();
+    run(|| {
+        let finished = thread::Builder::new().name("finished-worker".into()).spawn(|| {}).unwrap();
+        HANDLE.set(finished.thread().clone()).unwrap();
+        finished.join().unwrap();
+    })
+    .runs_clean();
+}
+
+fn an_ignored_block_and_all_that_it_reaches() {
+    owns(|| on_a_thread(|| leakhound::ignore(&raw const Box::leak(Box::new([owned(); 3]))[2])));
+    owns(|| {
+        on_a_thread(|| {
+            let block = owned();
+            let mut list = leakhound::ignoring(|| leakhound::ignoring(|| vec![block]));
+            // It stays ignored whether it moves or grows in place.
+            (1..3000).for_each(|length| list.reserve_exact(length));
+            std::mem::forget(black_box(list));
+        });
+    });
+}
+
+fn ignoring_ends_with_its_closure() {
+    run(|| {
+        on_a_thread(|| {
+            leakhound::ignoring(|| leak(10));
+            leakhound::ignore(std::ptr::null::<u8>());
+            leak(20);
+        });
+    })
+    .leaks(20, 1);
+}
+
+fn a_root_region_until_it_is_dropped() {
+    static REGION: std::sync::Mutex<Option<leakhound::RootRegion>> = std::sync::Mutex::new(None);
+    run(|| {
+        on_a_thread(|| {
+            let holder = Box::into_raw(Box::new(owned()));
+            *REGION.lock().unwrap() = Some(leakhound::RootRegion::new(holder, 8));
+        });
+        let _unreadable = leakhound::RootRegion::new(std::ptr::null::<u8>(), 1 << 14);
+        assert_eq!(leakhound::leaks().bytes(), 8);
+        REGION.lock().unwrap().take();
+    })
+    .leaks(107, 2);
+}
+
+fn what_std_keeps() {
+    run(|| {
+        let (sender, receiver) = std::sync::mpsc::sync_channel(0);
+        thread::spawn(move || sender.send(std::backtrace::Backtrace::force_capture().to_string()));
+        println!("{:?} {}", thread::current().id(), receiver.recv().unwrap().len());
+    })
+    .runs_clean();
 }

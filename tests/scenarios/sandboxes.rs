@@ -8,7 +8,8 @@ use std::thread;
 
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, c_long};
 
-use crate::harness::{Program, leak_once, run, sleep_for_ever};
+use crate::harness::Need::{Native, Scan};
+use crate::harness::{Program, Test, leak_once, run, sleep_for_ever};
 use crate::support::Run;
 
 /// Gives the current thread, and all that it starts, a filter. It does not allocate.
@@ -79,71 +80,72 @@ pub fn run_both_ways(main: fn()) -> [Run; 2] {
 
 static READY: Barrier = Barrier::new(2);
 
-tests! {
-    #[needs(Scan, Native)]
-    fn a_clean_program_need_not_even_open_a_file() {
-        static KEPT: Mutex<Vec<String>> = Mutex::new(Vec::new());
-        let run = run(|| {
-            allow_only(&[]);
-            black_box(&KEPT).lock().unwrap().extend((0..100).map(|n| n.to_string()));
-            (0..20_000).for_each(|n| drop(black_box(vec![1_u8; n])));
-            leakhound::check(|| drop(black_box(vec![1_u8; 3 << 20])));
-            println!("working");
-        });
-        assert_eq!(run.runs_clean().stdout, "working\n");
-    }
+pub const TESTS: &[Test] = &[
+    test!(a_clean_program_need_not_even_open_a_file, Scan, Native),
+    test!(a_lone_threads_leak_is_found_by_reading_files, Scan, Native),
+    test!(no_thread_is_stopped_from_under_the_programs_own_filter, Scan, Native),
+    test!(a_thread_with_a_filter_of_its_own_is_left_alone, Scan, Native),
+    test!(a_container_gets_a_full_verdict, Scan, Native),
+];
 
-    #[needs(Scan, Native)]
-    fn a_lone_threads_leak_is_found_by_reading_files() {
-        run(|| {
-            leak_once();
-            while std::fs::read_dir("/proc/self/task").unwrap().count() > 1 {}
-            allow_only(READING_AND_REPORTING);
-        })
-        .leaks(33, 1);
-    }
+fn a_clean_program_need_not_even_open_a_file() {
+    static KEPT: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let run = run(|| {
+        allow_only(&[]);
+        black_box(&KEPT).lock().unwrap().extend((0..100).map(|n| n.to_string()));
+        (0..20_000).for_each(|n| drop(black_box(vec![1_u8; n])));
+        leakhound::check(|| drop(black_box(vec![1_u8; 3 << 20])));
+        println!("working");
+    });
+    assert_eq!(run.runs_clean().stdout, "working\n");
+}
 
-    #[needs(Scan, Native)]
-    fn no_thread_is_stopped_from_under_the_programs_own_filter() {
-        run(|| {
-            leak_once();
-            thread::spawn(|| {
-                READY.wait();
-                sleep_for_ever()
-            });
+fn a_lone_threads_leak_is_found_by_reading_files() {
+    run(|| {
+        leak_once();
+        while std::fs::read_dir("/proc/self/task").unwrap().count() > 1 {}
+        allow_only(READING_AND_REPORTING);
+    })
+    .leaks(33, 1);
+}
+
+fn no_thread_is_stopped_from_under_the_programs_own_filter() {
+    run(|| {
+        leak_once();
+        thread::spawn(|| {
             READY.wait();
-            allow_only(READING_AND_REPORTING);
-        })
-        .says("incomplete: .*seccomp")
-        .exits(0);
-    }
-
-    #[needs(Scan, Native)]
-    fn a_thread_with_a_filter_of_its_own_is_left_alone() {
-        let runs = run_both_ways(|| {
-            leak_once();
-            thread::spawn(|| {
-                allow_only(&[libc::SYS_nanosleep]);
-                READY.wait();
-                let long = libc::timespec { tv_sec: 1000, tv_nsec: 0 };
-                unsafe { libc::syscall(libc::SYS_nanosleep, &long, 0) };
-            });
-            READY.wait();
+            sleep_for_ever()
         });
-        let _ = runs.map(|run| run.says("incomplete: .*seccomp").exits(0));
-    }
+        READY.wait();
+        allow_only(READING_AND_REPORTING);
+    })
+    .says("incomplete: .*seccomp")
+    .exits(0);
+}
 
-    #[needs(Scan, Native)]
-    fn a_container_gets_a_full_verdict() {
-        let program = Program::new(|| {
-            leak_once();
-            thread::spawn(|| {
-                let held = black_box(vec![1_u8; 10]);
-                READY.wait();
-                while black_box(&held).len() == 10 {}
-            });
+fn a_thread_with_a_filter_of_its_own_is_left_alone() {
+    let runs = run_both_ways(|| {
+        leak_once();
+        thread::spawn(|| {
+            allow_only(&[libc::SYS_nanosleep]);
             READY.wait();
+            let long = libc::timespec { tv_sec: 1000, tv_nsec: 0 };
+            unsafe { libc::syscall(libc::SYS_nanosleep, &long, 0) };
         });
-        in_a_container(program).run().leaks(33, 1).says(r"harness\.rs");
-    }
+        READY.wait();
+    });
+    let _ = runs.map(|run| run.says("incomplete: .*seccomp").exits(0));
+}
+
+fn a_container_gets_a_full_verdict() {
+    let program = Program::new(|| {
+        leak_once();
+        thread::spawn(|| {
+            let held = black_box(vec![1_u8; 10]);
+            READY.wait();
+            while black_box(&held).len() == 10 {}
+        });
+        READY.wait();
+    });
+    in_a_container(program).run().leaks(33, 1).says(r"harness\.rs");
 }

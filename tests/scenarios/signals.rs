@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
 use std::thread::{self, sleep};
 
-use crate::harness::{Program, leak_once, run};
+use crate::harness::Need::{Glibc, Native, Root, Scan};
+use crate::harness::{Program, Test, leak_once, run};
 use crate::hazards::MOMENT;
 use crate::sandboxes::{in_a_container, run_both_ways};
 use crate::waits::wait_for_sleepers;
@@ -64,135 +65,147 @@ fn sleep_holding_in_a_vector(inverted: usize) -> ! {
     }
 }
 
-tests! {
-    #[needs(Scan, Native)]
-    fn sigwait_never_gets_our_signal() {
-        let [traced, signalled] = run_both_ways(|| {
-            leak_once();
-            thread::spawn(|| unsafe { libc::_exit(10 + libc::sigwait(&block_all_signals(), &mut 0)) });
-            wait_for_sleepers(1);
-        });
-        traced.leaks(33, 1);
-        signalled.says("incomplete").exits(0);
-    }
+pub const TESTS: &[Test] = &[
+    test!(sigwait_never_gets_our_signal, Scan, Native),
+    test!(a_sleeping_thread_that_blocks_signals_keeps_its_block, Scan, Native),
+    test!(a_thread_that_never_answers_makes_the_scan_incomplete, Scan, Native),
+    test!(sigwait_never_gets_our_signal_even_if_its_call_cannot_be_read, Scan, Native, Glibc, Root),
+    test!(
+        a_running_thread_that_blocks_signals_is_stopped_where_it_may_not_be_traced,
+        Scan,
+        Native,
+        Glibc
+    ),
+    test!(a_sleeping_thread_that_blocks_signals_holds_anothers_block_in_a_register, Scan, Native),
+    test!(a_sleeping_thread_holds_a_block_in_a_vector_register, Scan, Native),
+    test!(a_handler_exits_from_inside_the_allocator, Scan, Native),
+];
 
-    #[needs(Scan, Native)]
-    fn a_sleeping_thread_that_blocks_signals_keeps_its_block() {
-        run(|| {
-            let (holding, held) = mpsc::channel();
-            thread::spawn(move || {
-                block_all_signals();
-                let owned = vec![1_u8; 333];
-                holding.send(()).unwrap();
-                loop {
-                    thread::park();
-                    black_box(&owned);
-                }
-            });
-            held.recv().unwrap();
-            leak_once();
-        })
-        .leaks(33, 1);
-    }
+fn sigwait_never_gets_our_signal() {
+    let [traced, signalled] = run_both_ways(|| {
+        leak_once();
+        thread::spawn(|| unsafe { libc::_exit(10 + libc::sigwait(&block_all_signals(), &mut 0)) });
+        wait_for_sleepers(1);
+    });
+    traced.leaks(33, 1);
+    signalled.says("incomplete").exits(0);
+}
 
-    #[needs(Scan, Native)]
-    fn a_thread_that_never_answers_makes_the_scan_incomplete() {
-        fn program() {
-            // The C library's own call would leave out the signals that it reserves.
-            spin_after(|| _ = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &u64::MAX, 0, 8) });
-        }
-        let notice = r"\Aleakhound: the leak check is incomplete: a thread could not be stopped\n\z";
-        in_a_container(Program::new(program)).run().says(notice).exits(0);
-        in_a_container(Program::new(program)).options("strict=1").run().says(notice).exits(23);
-        run(program).leaks(33, 1);
-    }
-
-    #[needs(Scan, Native, Glibc, Root)]
-    fn sigwait_never_gets_our_signal_even_if_its_call_cannot_be_read() {
-        run(|| unsafe {
-            leak_once();
-            assert_eq!(libc::setuid(65_534), 0);
-            thread::spawn(|| {
-                libc::sigwait(&block_all_signals(), &mut 0);
-                libc::_exit(10);
-            });
-            let waits = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("wchan")).unwrap().contains("sigtimedwait");
-            while !std::fs::read_dir("/proc/self/task").unwrap().flatten().any(waits) {
-                sleep(MOMENT);
-            }
-        })
-        .says("incomplete")
-        .exits(0);
-    }
-
-    #[needs(Scan, Native, Glibc)]
-    fn a_running_thread_that_blocks_signals_is_stopped_where_it_may_not_be_traced() {
-        run(|| {
-            if unsafe { libc::geteuid() } == 0 {
-                assert_eq!(unsafe { libc::setuid(65_534) }, 0);
-            }
-            assert_eq!(unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) }, 0);
-            spin_after(|| _ = block_all_signals());
-            assert_eq!(leakhound::leaks().bytes(), 33);
-            // It waits for each thread to answer the signal that the scan borrowed.
-            assert_eq!(unsafe { libc::setuid(libc::getuid()) }, 0);
-        })
-        .leaks(33, 1);
-    }
-
-    #[needs(Scan, Native)]
-    fn a_sleeping_thread_that_blocks_signals_holds_anothers_block_in_a_register() {
-        let [traced, signalled] = run_both_ways(|| {
+fn a_sleeping_thread_that_blocks_signals_keeps_its_block() {
+    run(|| {
+        let (holding, held) = mpsc::channel();
+        thread::spawn(move || {
             block_all_signals();
-            let (sender, receiver) = mpsc::channel();
-            crate::harness::on_a_thread(move || sender.send(!crate::harness::block(444).addr()).unwrap());
-            let inverted = receiver.recv().unwrap();
-            thread::spawn(move || sleep_holding(inverted));
-            let is_in_ppoll = |task: std::fs::DirEntry| {
-                let call = std::fs::read_to_string(task.path().join("syscall")).unwrap_or_default();
-                call.starts_with(&format!("{} ", libc::SYS_ppoll))
-            };
-            while !std::fs::read_dir("/proc/self/task").unwrap().flatten().any(is_in_ppoll) {
-                sleep(MOMENT);
+            let owned = vec![1_u8; 333];
+            holding.send(()).unwrap();
+            loop {
+                thread::park();
+                black_box(&owned);
             }
-            leak_once();
         });
-        traced.leaks(33, 1);
-        signalled.says("incomplete").exits(0);
-    }
+        held.recv().unwrap();
+        leak_once();
+    })
+    .leaks(33, 1);
+}
 
-    #[needs(Scan, Native)]
-    fn a_sleeping_thread_holds_a_block_in_a_vector_register() {
-        let runs = run_both_ways(|| {
-            let inverted = thread::spawn(|| !crate::harness::block(444).addr()).join().unwrap();
-            thread::spawn(move || sleep_holding_in_a_vector(inverted));
-            wait_for_sleepers(1);
-            leak_once();
-            // A later scan finds it asleep in a wait that the first has made again.
-            (0..2).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+fn a_thread_that_never_answers_makes_the_scan_incomplete() {
+    fn program() {
+        // The C library's own call would leave out the signals that it reserves.
+        spin_after(|| {
+            _ = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &u64::MAX, 0, 8) }
         });
-        let _ = runs.map(|run| run.leaks(33, 1));
     }
+    let notice = r"\Aleakhound: the leak check is incomplete: a thread could not be stopped\n\z";
+    in_a_container(Program::new(program)).run().says(notice).exits(0);
+    in_a_container(Program::new(program)).options("strict=1").run().says(notice).exits(23);
+    run(program).leaks(33, 1);
+}
 
-    #[needs(Scan, Native)]
-    fn a_handler_exits_from_inside_the_allocator() {
-        extern "C" fn end(_: i32) {
-            unsafe { libc::exit(0) };
+fn sigwait_never_gets_our_signal_even_if_its_call_cannot_be_read() {
+    run(|| unsafe {
+        leak_once();
+        assert_eq!(libc::setuid(65_534), 0);
+        thread::spawn(|| {
+            libc::sigwait(&block_all_signals(), &mut 0);
+            libc::_exit(10);
+        });
+        let waits = |task: std::fs::DirEntry| {
+            std::fs::read_to_string(task.path().join("wchan")).unwrap().contains("sigtimedwait")
+        };
+        while !std::fs::read_dir("/proc/self/task").unwrap().flatten().any(waits) {
+            sleep(MOMENT);
         }
-        for _ in 0..40 {
-            run(|| unsafe {
-                // With a second thread, `malloc` takes locks.
-                crate::harness::on_a_thread(|| {});
-                libc::signal(libc::SIGALRM, end as *const () as usize);
-                let mut timer: libc::itimerval = std::mem::zeroed();
-                timer.it_value.tv_usec = 5000;
-                libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0);
-                loop {
-                    // Trimming the heap keeps `free` busy.
-                    drop(black_box([(); 8].map(|()| Vec::<u8>::with_capacity(100_000))));
-                }
-            })
-            .exits(0);
+    })
+    .says("incomplete")
+    .exits(0);
+}
+
+fn a_running_thread_that_blocks_signals_is_stopped_where_it_may_not_be_traced() {
+    run(|| {
+        if unsafe { libc::geteuid() } == 0 {
+            assert_eq!(unsafe { libc::setuid(65_534) }, 0);
         }
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) }, 0);
+        spin_after(|| _ = block_all_signals());
+        assert_eq!(leakhound::leaks().bytes(), 33);
+        // It waits for each thread to answer the signal that the scan borrowed.
+        assert_eq!(unsafe { libc::setuid(libc::getuid()) }, 0);
+    })
+    .leaks(33, 1);
+}
+
+fn a_sleeping_thread_that_blocks_signals_holds_anothers_block_in_a_register() {
+    let [traced, signalled] = run_both_ways(|| {
+        block_all_signals();
+        let (sender, receiver) = mpsc::channel();
+        crate::harness::on_a_thread(move || {
+            sender.send(!crate::harness::block(444).addr()).unwrap()
+        });
+        let inverted = receiver.recv().unwrap();
+        thread::spawn(move || sleep_holding(inverted));
+        let is_in_ppoll = |task: std::fs::DirEntry| {
+            let call = std::fs::read_to_string(task.path().join("syscall")).unwrap_or_default();
+            call.starts_with(&format!("{} ", libc::SYS_ppoll))
+        };
+        while !std::fs::read_dir("/proc/self/task").unwrap().flatten().any(is_in_ppoll) {
+            sleep(MOMENT);
+        }
+        leak_once();
+    });
+    traced.leaks(33, 1);
+    signalled.says("incomplete").exits(0);
+}
+
+fn a_sleeping_thread_holds_a_block_in_a_vector_register() {
+    let runs = run_both_ways(|| {
+        let inverted = thread::spawn(|| !crate::harness::block(444).addr()).join().unwrap();
+        thread::spawn(move || sleep_holding_in_a_vector(inverted));
+        wait_for_sleepers(1);
+        leak_once();
+        // A later scan finds it asleep in a wait that the first has made again.
+        (0..2).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
+}
+
+fn a_handler_exits_from_inside_the_allocator() {
+    extern "C" fn end(_: i32) {
+        unsafe { libc::exit(0) };
+    }
+    for _ in 0..40 {
+        run(|| unsafe {
+            // With a second thread, `malloc` takes locks.
+            crate::harness::on_a_thread(|| {});
+            libc::signal(libc::SIGALRM, end as *const () as usize);
+            let mut timer: libc::itimerval = std::mem::zeroed();
+            timer.it_value.tv_usec = 5000;
+            libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0);
+            loop {
+                // Trimming the heap keeps `free` busy.
+                drop(black_box([(); 8].map(|()| Vec::<u8>::with_capacity(100_000))));
+            }
+        })
+        .exits(0);
     }
 }

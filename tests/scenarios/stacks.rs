@@ -5,7 +5,8 @@ use std::hint::black_box;
 use std::ptr::null_mut;
 use std::thread;
 
-use crate::harness::{Program, block, leak, leak_once, run};
+use crate::harness::Need::{Glibc, Native, Scan};
+use crate::harness::{Program, Test, block, leak, leak_once, run};
 use crate::sandboxes::run_both_ways;
 use crate::waits::wait_for_sleepers;
 
@@ -69,103 +70,110 @@ fn on_a_local_array<const BYTES: usize>(body: extern "C" fn(i32)) {
     enter(&mut [0; BYTES], body);
 }
 
-tests! {
-    #[needs(Scan, Native)]
-    fn allocating_checking_and_exiting_with_little_stack_left() {
-        const WORK: [(usize, fn()); 4] = [
-            (4000, || black_box(vec![1_u8; 10]).reserve(5000)),
-            (5000, || assert_eq!(leakhound::leaks().bytes(), 33)),
-            (7000, || assert_eq!(leakhound::find_leaks(|| leak(20)).1.bytes(), 20)),
-            (5000, || std::process::exit(0)),
-        ];
-        for which in 0..WORK.len() {
-            let program = Program::new(|| {
-                leak_once();
-                let (left, work) = WORK[number("WHICH")];
-                thread::spawn(move || with_stack_left(left, &work)).join().unwrap();
-            });
-            let run = program.env("WHICH", which.to_string()).run();
-            assert_eq!(run.status.code(), Some(23), "case {which}: {}", run.stderr);
-            run.leaks(33, 1);
-        }
-    }
+pub const TESTS: &[Test] = &[
+    test!(allocating_checking_and_exiting_with_little_stack_left, Scan, Native),
+    test!(stopping_a_thread_with_little_stack_left, Scan, Native),
+    test!(a_c_thread_with_little_stack_left_gets_no_signal, Scan, Native),
+    test!(the_frames_below_a_local_stack_are_unchanged_and_are_roots, Scan, Native),
+    test!(allocating_on_a_local_array_of_10_kib_stays_inside_it, Scan, Native, Glibc),
+    test!(the_frames_below_another_threads_local_stack_are_roots, Scan, Native),
+];
 
-    #[needs(Scan, Native)]
-    fn stopping_a_thread_with_little_stack_left() {
-        let runs = run_both_ways(|| {
+fn allocating_checking_and_exiting_with_little_stack_left() {
+    const WORK: [(usize, fn()); 4] = [
+        (4000, || black_box(vec![1_u8; 10]).reserve(5000)),
+        (5000, || assert_eq!(leakhound::leaks().bytes(), 33)),
+        (7000, || assert_eq!(leakhound::find_leaks(|| leak(20)).1.bytes(), 20)),
+        (5000, || std::process::exit(0)),
+    ];
+    for which in 0..WORK.len() {
+        let program = Program::new(|| {
             leak_once();
-            thread::spawn(|| with_stack_left(600, &pause_for_ever));
-            wait_for_sleepers(1);
+            let (left, work) = WORK[number("WHICH")];
+            thread::spawn(move || with_stack_left(left, &work)).join().unwrap();
         });
-        let _ = runs.map(|run| run.leaks(33, 1));
+        let run = program.env("WHICH", which.to_string()).run();
+        assert_eq!(run.status.code(), Some(23), "case {which}: {}", run.stderr);
+        run.leaks(33, 1);
     }
+}
 
-    #[needs(Scan, Native)]
-    fn a_c_thread_with_little_stack_left_gets_no_signal() {
-        extern "C" fn work(_: *mut libc::c_void) -> *mut libc::c_void {
-            with_stack_left(600, &pause_for_ever);
-            null_mut()
-        }
-        let [traced, signalled] = run_both_ways(|| {
-            leak_once();
-            assert_eq!(unsafe { libc::pthread_create(&mut std::mem::zeroed(), null_mut(), work, null_mut()) }, 0);
-            wait_for_sleepers(1);
-        });
-        traced.leaks(33, 1);
-        signalled.says("incomplete").exits(0);
+fn stopping_a_thread_with_little_stack_left() {
+    let runs = run_both_ways(|| {
+        leak_once();
+        thread::spawn(|| with_stack_left(600, &pause_for_ever));
+        wait_for_sleepers(1);
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
+}
+
+fn a_c_thread_with_little_stack_left_gets_no_signal() {
+    extern "C" fn work(_: *mut libc::c_void) -> *mut libc::c_void {
+        with_stack_left(600, &pause_for_ever);
+        null_mut()
     }
+    let [traced, signalled] = run_both_ways(|| {
+        leak_once();
+        assert_eq!(
+            unsafe { libc::pthread_create(&mut std::mem::zeroed(), null_mut(), work, null_mut()) },
+            0
+        );
+        wait_for_sleepers(1);
+    });
+    traced.leaks(33, 1);
+    signalled.says("incomplete").exits(0);
+}
 
-    #[needs(Scan, Native)]
-    fn the_frames_below_a_local_stack_are_unchanged_and_are_roots() {
-        extern "C" fn body(_: i32) {
-            black_box(vec![1_u8; 10]).reserve(5000);
-            assert_eq!(leakhound::leaks().bytes(), 33);
-            leakhound::check(|| black_box(Box::new(1)));
-            assert_eq!(crate::forks::in_a_child(|| unsafe { libc::_exit(0) }), 0);
-        }
-        run(|| {
-            leak_once();
-            on_a_local_array::<{ 24 << 10 }>(body);
-        })
-        .leaks(33, 1);
+fn the_frames_below_a_local_stack_are_unchanged_and_are_roots() {
+    extern "C" fn body(_: i32) {
+        black_box(vec![1_u8; 10]).reserve(5000);
+        assert_eq!(leakhound::leaks().bytes(), 33);
+        leakhound::check(|| black_box(Box::new(1)));
+        assert_eq!(crate::forks::in_a_child(|| unsafe { libc::_exit(0) }), 0);
     }
+    run(|| {
+        leak_once();
+        on_a_local_array::<{ 24 << 10 }>(body);
+    })
+    .leaks(33, 1);
+}
 
-    #[needs(Scan, Native, Glibc)]
-    fn allocating_on_a_local_array_of_10_kib_stays_inside_it() {
-        run(|| {
-            #[cfg(target_env = "gnu")]
-            unsafe {
-                extern "C" fn coroutine() {
-                    let mut bytes = black_box(vec![1_u8; 10]);
-                    [5000, 5001, 3 << 20].into_iter().for_each(|more| black_box(&mut bytes).reserve_exact(more));
-                }
-                let mut array = [0xAA_u8; 26 << 10];
-                let [mut here, mut there]: [libc::ucontext_t; 2] = std::mem::zeroed();
-                libc::getcontext(&raw mut there);
-                (there.uc_stack.ss_sp, there.uc_stack.ss_size) = (array[16 << 10..].as_mut_ptr().cast(), 10 << 10);
-                there.uc_link = &raw mut here;
-                libc::makecontext(&raw mut there, coroutine, 0);
-                libc::swapcontext(&raw mut here, &raw const there);
-                print!("{}", black_box(&array).iter().take_while(|&&byte| byte == 0xAA).count());
+fn allocating_on_a_local_array_of_10_kib_stays_inside_it() {
+    run(|| {
+        #[cfg(target_env = "gnu")]
+        unsafe {
+            extern "C" fn coroutine() {
+                let mut bytes = black_box(vec![1_u8; 10]);
+                [5000, 5001, 3 << 20]
+                    .into_iter()
+                    .for_each(|more| black_box(&mut bytes).reserve_exact(more));
             }
-        })
-        .runs_clean()
-        .stdout
-        .parse()
-        .map(|untouched: usize| assert!((16 << 10..26 << 10).contains(&untouched), "{untouched}"))
-        .unwrap();
-    }
-
-    #[needs(Scan, Native)]
-    fn the_frames_below_another_threads_local_stack_are_roots() {
-        extern "C" fn body(_: i32) {
-            pause_for_ever();
+            let mut array = [0xAA_u8; 26 << 10];
+            let [mut here, mut there]: [libc::ucontext_t; 2] = std::mem::zeroed();
+            libc::getcontext(&raw mut there);
+            (there.uc_stack.ss_sp, there.uc_stack.ss_size) =
+                (array[16 << 10..].as_mut_ptr().cast(), 10 << 10);
+            there.uc_link = &raw mut here;
+            libc::makecontext(&raw mut there, coroutine, 0);
+            libc::swapcontext(&raw mut here, &raw const there);
+            print!("{}", black_box(&array).iter().take_while(|&&byte| byte == 0xAA).count());
         }
-        let runs = run_both_ways(|| {
-            thread::spawn(|| on_a_local_array::<{ 64 << 10 }>(body));
-            wait_for_sleepers(1);
-            leak_once();
-        });
-        let _ = runs.map(|run| run.leaks(33, 1));
+    })
+    .runs_clean()
+    .stdout
+    .parse()
+    .map(|untouched: usize| assert!((16 << 10..26 << 10).contains(&untouched), "{untouched}"))
+    .unwrap();
+}
+
+fn the_frames_below_another_threads_local_stack_are_roots() {
+    extern "C" fn body(_: i32) {
+        pause_for_ever();
     }
+    let runs = run_both_ways(|| {
+        thread::spawn(|| on_a_local_array::<{ 64 << 10 }>(body));
+        wait_for_sleepers(1);
+        leak_once();
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
 }

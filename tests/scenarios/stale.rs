@@ -7,7 +7,8 @@ use std::hint::black_box;
 use std::rc::Rc;
 use std::sync::Mutex;
 
-use crate::harness::{Program, block, leak, on_a_thread, run, run_with};
+use crate::harness::Need::{Glibc, Native, Scan};
+use crate::harness::{Program, Test, block, leak, on_a_thread, run, run_with};
 
 /// Whatever is put here is a root.
 static WORDS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
@@ -33,133 +34,153 @@ fn resident_mib() -> usize {
     unreachable!("its tests run on Linux only")
 }
 
-tests! {
-    #[needs(Scan)]
-    fn a_dangling_pointer_hides_no_leak_from_a_check() {
-        run(|| {
-            use_up_fresh_addresses();
-            for (size, align) in [(1, 1), (64, 8), (2000, 64), (70_000, 4096), (100, 1 << 16), (1 << 20, 8), (40 << 20, 8)] {
-                let (small, layout) = (Layout::from_size_align(1, align).unwrap(), Layout::from_size_align(size, align).unwrap());
-                let lose = |through_realloc| unsafe {
-                    let earlier = black_box(alloc(layout));
-                    words().extend([earlier.addr(), earlier.addr() + size / 2]);
-                    dealloc(earlier, layout);
-                    black_box(if through_realloc { realloc(alloc(small), small, size) } else { alloc(layout) });
-                };
-                for through_realloc in [false, true] {
-                    assert_eq!(leakhound::find_leaks(|| lose(through_realloc)).1.bytes(), size);
-                }
-            }
-        })
-        .runs_clean();
-    }
+pub const TESTS: &[Test] = &[
+    test!(a_dangling_pointer_hides_no_leak_from_a_check, Scan),
+    test!(an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check, Scan),
+    test!(recycled_memory_owns_nothing, Scan),
+    test!(memory_that_c_has_freed_owns_nothing, Scan, Glibc),
+    test!(a_stale_word_does_not_merge_alike_cycles, Scan),
+    test!(a_check_that_keeps_scattered_blocks_wastes_little, Scan, Native),
+    test!(untouched_memory_stays_untouched, Scan, Native),
+    test!(under_a_limit_on_addresses_the_program_keeps_nearly_all_of_them, Scan, Native),
+];
 
-    #[needs(Scan)]
-    fn an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check() {
-        run(|| {
-            words().reserve(4096);
-            let older = black_box(Box::new(0));
-            let window = (&raw const *older).addr() & !0xFFFF;
-            words().extend((window..window + 0x10000).step_by(16));
-            assert_eq!(leakhound::find_leaks(|| leak(100)).1.bytes(), 100);
-        })
-        .runs_clean();
-    }
-
-    #[needs(Scan)]
-    fn recycled_memory_owns_nothing() {
-        run(|| {
-            on_a_thread(|| {
-                use_up_fresh_addresses();
-                for length in [1000, 10_000, 200_000] {
-                    let mut sparse = vec![0_usize; length];
-                    (1..=3).for_each(|third| sparse[third * length / 3 - 7] = block(100).addr());
-                    drop(black_box(sparse));
-                    leakhound::ignore(black_box(Vec::<usize>::with_capacity(length)).leak().as_ptr());
-                }
-            });
-        })
-        .leaks(900, 9);
-    }
-
-    #[needs(Scan, Glibc)]
-    fn memory_that_c_has_freed_owns_nothing() {
-        /// The first seven of a size go to the thread's cache, and small ones then to a fastbin.
-        #[inline(never)]
-        fn free_owners() {
-            for size in [40, 100, 600] {
-                let owners = [(); 10].map(|()| unsafe { libc::malloc(size) }.cast::<usize>());
-                let inverted = std::thread::spawn(|| [(); 10].map(|()| !block(10).addr())).join().unwrap();
-                for (owner, inverted) in owners.into_iter().zip(inverted) {
-                    unsafe { owner.add(4).write_volatile(!inverted) };
-                }
-                owners.into_iter().for_each(|owner| unsafe { libc::free(owner.cast()) });
+fn a_dangling_pointer_hides_no_leak_from_a_check() {
+    run(|| {
+        use_up_fresh_addresses();
+        for (size, align) in [
+            (1, 1),
+            (64, 8),
+            (2000, 64),
+            (70_000, 4096),
+            (100, 1 << 16),
+            (1 << 20, 8),
+            (40 << 20, 8),
+        ] {
+            let (small, layout) = (
+                Layout::from_size_align(1, align).unwrap(),
+                Layout::from_size_align(size, align).unwrap(),
+            );
+            let lose = |through_realloc| unsafe {
+                let earlier = black_box(alloc(layout));
+                words().extend([earlier.addr(), earlier.addr() + size / 2]);
+                dealloc(earlier, layout);
+                black_box(if through_realloc {
+                    realloc(alloc(small), small, size)
+                } else {
+                    alloc(layout)
+                });
+            };
+            for through_realloc in [false, true] {
+                assert_eq!(leakhound::find_leaks(|| lose(through_realloc)).1.bytes(), size);
             }
         }
-        run(free_owners).leaks(300, 30);
-        run(|| on_a_thread(free_owners)).leaks(300, 30);
-    }
+    })
+    .runs_clean();
+}
 
-    #[needs(Scan)]
-    fn a_stale_word_does_not_merge_alike_cycles() {
-        struct Node(RefCell<Option<Rc<Node>>>, #[allow(dead_code, reason = "the scan reads it")] usize);
-        run_with("format=causes", || {
-            on_a_thread(|| {
-                let mut stale = 0;
-                for _ in 0..black_box(10) {
-                    let first = Rc::new(Node(RefCell::new(None), stale));
-                    *first.0.borrow_mut() = Some(Rc::new(Node(RefCell::new(Some(first.clone())), 0)));
-                    stale = Rc::as_ptr(black_box(&first)).addr();
-                }
-            });
-        })
-        .says(r"^1\. 10 reference cycles of 2 blocks each, on");
-    }
+fn an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check() {
+    run(|| {
+        words().reserve(4096);
+        let older = black_box(Box::new(0));
+        let window = (&raw const *older).addr() & !0xFFFF;
+        words().extend((window..window + 0x10000).step_by(16));
+        assert_eq!(leakhound::find_leaks(|| leak(100)).1.bytes(), 100);
+    })
+    .runs_clean();
+}
 
-    #[needs(Scan, Native)]
-    fn a_check_that_keeps_scattered_blocks_wastes_little() {
-        run(|| {
-            let before = resident_mib();
-            leakhound::check(|| {
-                let mut kept = Vec::new();
-                for n in 0..300_000 {
-                    let block = black_box(vec![1_u8; 1000]);
-                    kept.extend((n % 15 == 0).then_some(block));
-                }
-                assert!(resident_mib() - before < 20 + 64);
-            });
-        })
-        .runs_clean();
-    }
-
-    #[needs(Scan, Native)]
-    fn untouched_memory_stays_untouched() {
-        run(|| {
-            let grow = || {
-                let mut buffers = Vec::from_iter((0..64).map(|_| black_box(Vec::<u8>::with_capacity(200_000))));
-                buffers.iter_mut().for_each(|buffer| black_box(buffer).reserve_exact(16 << 20));
-                buffers[0].reserve_exact(1 << 30);
-                assert!(resident_mib() < 64);
-            };
-            leakhound::check(grow);
+fn recycled_memory_owns_nothing() {
+    run(|| {
+        on_a_thread(|| {
             use_up_fresh_addresses();
-            grow();
-        })
-        .runs_clean();
-    }
-
-    #[needs(Scan, Native)]
-    fn under_a_limit_on_addresses_the_program_keeps_nearly_all_of_them() {
-        let mut limited = std::process::Command::new("sh");
-        limited.args(["-c", "ulimit -v 400000; exec \"$0\""]).arg(std::env::current_exe().unwrap());
-        let program = Program::started_by(limited, || {
-            let mut kept = Vec::new();
-            for n in 0..10_000 {
-                leakhound::check(|| drop(black_box(vec![1_u8; 10_000])));
-                kept.push(black_box(Box::new(n)));
+            for length in [1000, 10_000, 200_000] {
+                let mut sparse = vec![0_usize; length];
+                (1..=3).for_each(|third| sparse[third * length / 3 - 7] = block(100).addr());
+                drop(black_box(sparse));
+                leakhound::ignore(black_box(Vec::<usize>::with_capacity(length)).leak().as_ptr());
             }
-            leakhound::check(|| black_box(Vec::<u8>::with_capacity(100 << 20)).reserve_exact(300 << 20));
         });
-        program.run().runs_clean();
+    })
+    .leaks(900, 9);
+}
+
+fn memory_that_c_has_freed_owns_nothing() {
+    /// The first seven of a size go to the thread's cache, and small ones then to a fastbin.
+    #[inline(never)]
+    fn free_owners() {
+        for size in [40, 100, 600] {
+            let owners = [(); 10].map(|()| unsafe { libc::malloc(size) }.cast::<usize>());
+            let inverted =
+                std::thread::spawn(|| [(); 10].map(|()| !block(10).addr())).join().unwrap();
+            for (owner, inverted) in owners.into_iter().zip(inverted) {
+                unsafe { owner.add(4).write_volatile(!inverted) };
+            }
+            owners.into_iter().for_each(|owner| unsafe { libc::free(owner.cast()) });
+        }
     }
+    run(free_owners).leaks(300, 30);
+    run(|| on_a_thread(free_owners)).leaks(300, 30);
+}
+
+fn a_stale_word_does_not_merge_alike_cycles() {
+    struct Node(RefCell<Option<Rc<Node>>>, #[allow(dead_code, reason = "the scan reads it")] usize);
+    run_with("format=causes", || {
+        on_a_thread(|| {
+            let mut stale = 0;
+            for _ in 0..black_box(10) {
+                let first = Rc::new(Node(RefCell::new(None), stale));
+                *first.0.borrow_mut() = Some(Rc::new(Node(RefCell::new(Some(first.clone())), 0)));
+                stale = Rc::as_ptr(black_box(&first)).addr();
+            }
+        });
+    })
+    .says(r"^1\. 10 reference cycles of 2 blocks each, on");
+}
+
+fn a_check_that_keeps_scattered_blocks_wastes_little() {
+    run(|| {
+        let before = resident_mib();
+        leakhound::check(|| {
+            let mut kept = Vec::new();
+            for n in 0..300_000 {
+                let block = black_box(vec![1_u8; 1000]);
+                kept.extend((n % 15 == 0).then_some(block));
+            }
+            assert!(resident_mib() - before < 20 + 64);
+        });
+    })
+    .runs_clean();
+}
+
+fn untouched_memory_stays_untouched() {
+    run(|| {
+        let grow = || {
+            let mut buffers =
+                Vec::from_iter((0..64).map(|_| black_box(Vec::<u8>::with_capacity(200_000))));
+            buffers.iter_mut().for_each(|buffer| black_box(buffer).reserve_exact(16 << 20));
+            buffers[0].reserve_exact(1 << 30);
+            assert!(resident_mib() < 64);
+        };
+        leakhound::check(grow);
+        use_up_fresh_addresses();
+        grow();
+    })
+    .runs_clean();
+}
+
+fn under_a_limit_on_addresses_the_program_keeps_nearly_all_of_them() {
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", "ulimit -v 400000; exec \"$0\""]).arg(std::env::current_exe().unwrap());
+    let program = Program::started_by(limited, || {
+        let mut kept = Vec::new();
+        for n in 0..10_000 {
+            leakhound::check(|| drop(black_box(vec![1_u8; 10_000])));
+            kept.push(black_box(Box::new(n)));
+        }
+        leakhound::check(|| {
+            black_box(Vec::<u8>::with_capacity(100 << 20)).reserve_exact(300 << 20)
+        });
+    });
+    program.run().runs_clean();
 }

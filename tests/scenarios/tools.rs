@@ -4,7 +4,8 @@ use std::hint::black_box;
 
 use serde_json::Value;
 
-use crate::harness::{leak, leak_once, on_a_thread, run_with};
+use crate::harness::Need::{Native, Profile, Scan, Tool};
+use crate::harness::{Test, leak, leak_once, on_a_thread, run_with};
 use crate::leaks::adopt;
 
 fn json(options: &str, program: fn()) -> Value {
@@ -36,79 +37,136 @@ fn few_large() -> Vec<Vec<u8>> {
     black_box(Vec::from_iter((0..1000).map(|_| vec![1; 3000])))
 }
 
-tests! {
-    #[needs(Scan)]
-    fn json_keeps_the_shape_of_version_1() {
-        let report = json("suppression_rules='leak:harness::leak'", || {
-            std::thread::Builder::new().name("tests::\"<\\>\u{1}".into()).spawn(adopt).unwrap().join().unwrap();
-            leak_once();
+pub const TESTS: &[Test] = &[
+    test!(json_keeps_the_shape_of_version_1, Scan),
+    test!(json_has_the_largest_group_first_and_nothing_for_a_clean_run, Scan),
+    test!(estimates_from_samples_are_close),
+    test!(
+        go_pprof_shows_the_same_totals_and_the_guilty_function_first,
+        Scan,
+        Native,
+        Profile,
+        Tool("go", "version")
+    ),
+    test!(the_flame_graph_keeps_names_as_text_and_owns_up_to_sampling, Scan, Profile),
+    test!(a_profile_that_cannot_be_stored_becomes_text, Scan, Profile),
+    test!(
+        binary_output_never_goes_to_a_terminal,
+        Scan,
+        Native,
+        Profile,
+        Tool("script", "--version")
+    ),
+];
+
+fn json_keeps_the_shape_of_version_1() {
+    let report = json("suppression_rules='leak:harness::leak'", || {
+        std::thread::Builder::new()
+            .name("tests::\"<\\>\u{1}".into())
+            .spawn(adopt)
+            .unwrap()
+            .join()
+            .unwrap();
+        leak_once();
+    });
+    let stored: Value = serde_json::from_str(include_str!("../samples/report-v1.json")).unwrap();
+    assert_extends(&report, &stored);
+    for path in [
+        "/version",
+        "/subject",
+        "/complete",
+        "/bytes",
+        "/blocks",
+        "/groups/0/bytes",
+        "/groups/0/kind",
+        "/causes/0/kind",
+        "/causes/0/thread",
+        "/suppressions",
+    ] {
+        assert_eq!(report.pointer(path).unwrap(), stored.pointer(path).unwrap(), "{path}");
+    }
+}
+
+fn json_has_the_largest_group_first_and_nothing_for_a_clean_run() {
+    let report =
+        json("", || on_a_thread(|| [adopt, || leak(100)].iter().for_each(|step: &fn()| step())));
+    assert_eq!(
+        Vec::from_iter(report["groups"].as_array().unwrap().iter().map(|group| &group["bytes"])),
+        [500, 100, 48, 32]
+    );
+    run_with("format=json", || {}).runs_clean();
+}
+
+fn estimates_from_samples_are_close() {
+    for sampling in ["sample_bytes=2000", "sample_every=7"] {
+        let report = json(&format!("{sampling} leak_check_at_exit=0"), || {
+            let _kept = (many_small(), few_large());
+            eprint!("{}", leakhound::live());
         });
-        let stored: Value = serde_json::from_str(include_str!("../samples/report-v1.json")).unwrap();
-        assert_extends(&report, &stored);
-        for path in ["/version", "/subject", "/complete", "/bytes", "/blocks", "/groups/0/bytes", "/groups/0/kind", "/causes/0/kind", "/causes/0/thread", "/suppressions"] {
-            assert_eq!(report.pointer(path).unwrap(), stored.pointer(path).unwrap(), "{path}");
+        assert_eq!(report["sampled"], true);
+        for (size, count) in [(40, 50_000), (3000, 1000)] {
+            let has_size = |group: &&Value| {
+                group["bytes"].as_u64() == group["blocks"].as_u64().map(|blocks| blocks * size)
+            };
+            let groups = report["groups"].as_array().unwrap().iter().filter(has_size);
+            let estimate: f64 = groups.filter_map(|group| group["estimated_bytes"].as_f64()).sum();
+            assert!(
+                (estimate / (size * count) as f64 - 1.0).abs() < 0.1,
+                "{sampling}: {estimate} for {count} of {size}"
+            );
         }
     }
+}
 
-    #[needs(Scan)]
-    fn json_has_the_largest_group_first_and_nothing_for_a_clean_run() {
-        let report = json("", || on_a_thread(|| [adopt, || leak(100)].iter().for_each(|step: &fn()| step())));
-        assert_eq!(Vec::from_iter(report["groups"].as_array().unwrap().iter().map(|group| &group["bytes"])), [500, 100, 48, 32]);
-        run_with("format=json", || {}).runs_clean();
+fn go_pprof_shows_the_same_totals_and_the_guilty_function_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = format!("format=pprof log_path='{}/heap'", folder.path().display());
+    run_with(&options, || {
+        on_a_thread(|| [adopt, || leak(100)].iter().for_each(|step: &fn()| step()))
+    })
+    .exits(23);
+    let profile = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    for (flags, total) in
+        [(["-inuse_space", "-unit=B"], "680B"), (["-inuse_objects", "-flat"], "4")]
+    {
+        let mut pprof = std::process::Command::new("go");
+        pprof.args(["tool", "pprof", "-top"]).args(flags).arg(&profile);
+        let top =
+            crate::support::Run::within(crate::fixtures::BUILD_TIMEOUT, &mut pprof).exits(0).stdout;
+        assert!(
+            crate::support::lines(&format!(r"of {total} total\n(.*\n)?.*flat%.*\n.*adopt"))
+                .is_match(&top),
+            "{top}"
+        );
     }
+}
 
-    fn estimates_from_samples_are_close() {
-        for sampling in ["sample_bytes=2000", "sample_every=7"] {
-            let report = json(&format!("{sampling} leak_check_at_exit=0"), || {
-                let _kept = (many_small(), few_large());
-                eprint!("{}", leakhound::live());
-            });
-            assert_eq!(report["sampled"], true);
-            for (size, count) in [(40, 50_000), (3000, 1000)] {
-                let has_size = |group: &&Value| group["bytes"].as_u64() == group["blocks"].as_u64().map(|blocks| blocks * size);
-                let groups = report["groups"].as_array().unwrap().iter().filter(has_size);
-                let estimate: f64 = groups.filter_map(|group| group["estimated_bytes"].as_f64()).sum();
-                assert!((estimate / (size * count) as f64 - 1.0).abs() < 0.1, "{sampling}: {estimate} for {count} of {size}");
-            }
-        }
-    }
+fn the_flame_graph_keeps_names_as_text_and_owns_up_to_sampling() {
+    run_with("format=svg sample_bytes=1", || on_a_thread(<[u8; 3] as Leaky>::leak))
+        .says(r"\A<\?xml ")
+        .says(r"<title>&lt;\[u8, 3\] as \S*Leaky&gt;::leak \(100 bytes")
+        .says("Estimates from samples")
+        .exits(23);
+}
 
-    #[needs(Scan, Native, Profile, Tool("go", "version"))]
-    fn go_pprof_shows_the_same_totals_and_the_guilty_function_first() {
-        let folder = tempfile::tempdir().unwrap();
-        let options = format!("format=pprof log_path='{}/heap'", folder.path().display());
-        run_with(&options, || on_a_thread(|| [adopt, || leak(100)].iter().for_each(|step: &fn()| step()))).exits(23);
-        let profile = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
-        for (flags, total) in [(["-inuse_space", "-unit=B"], "680B"), (["-inuse_objects", "-flat"], "4")] {
-            let mut pprof = std::process::Command::new("go");
-            pprof.args(["tool", "pprof", "-top"]).args(flags).arg(&profile);
-            let top = crate::support::Run::within(crate::fixtures::BUILD_TIMEOUT, &mut pprof).exits(0).stdout;
-            assert!(crate::support::lines(&format!(r"of {total} total\n(.*\n)?.*flat%.*\n.*adopt")).is_match(&top), "{top}");
-        }
-    }
+fn a_profile_that_cannot_be_stored_becomes_text() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    run_with(&format!("format=pprof log_path='{}/x'", file.path().display()), leak_once)
+        .says("cannot write")
+        .leaks(33, 1);
+}
 
-    #[needs(Scan, Profile)]
-    fn the_flame_graph_keeps_names_as_text_and_owns_up_to_sampling() {
-        run_with("format=svg sample_bytes=1", || on_a_thread(<[u8; 3] as Leaky>::leak))
-            .says(r"\A<\?xml ")
-            .says(r"<title>&lt;\[u8, 3\] as \S*Leaky&gt;::leak \(100 bytes")
-            .says("Estimates from samples")
-            .exits(23);
-    }
-
-    #[needs(Scan, Profile)]
-    fn a_profile_that_cannot_be_stored_becomes_text() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        run_with(&format!("format=pprof log_path='{}/x'", file.path().display()), leak_once).says("cannot write").leaks(33, 1);
-    }
-
-    #[needs(Scan, Native, Profile, Tool("script", "--version"))]
-    fn binary_output_never_goes_to_a_terminal() {
-        let mut script = std::process::Command::new("script");
-        script.args(["-qec", "\"$EXECUTABLE\"", "/dev/null"]).env("EXECUTABLE", std::env::current_exe().unwrap());
-        let stdout = crate::harness::Program::started_by(script, leak_once).options("format=pprof").run().exits(23).stdout;
-        assert!(stdout.contains("is binary") && stdout.contains("33 byte(s) leaked"), "{stdout}");
-    }
+fn binary_output_never_goes_to_a_terminal() {
+    let mut script = std::process::Command::new("script");
+    script
+        .args(["-qec", "\"$EXECUTABLE\"", "/dev/null"])
+        .env("EXECUTABLE", std::env::current_exe().unwrap());
+    let stdout = crate::harness::Program::started_by(script, leak_once)
+        .options("format=pprof")
+        .run()
+        .exits(23)
+        .stdout;
+    assert!(stdout.contains("is binary") && stdout.contains("33 byte(s) leaked"), "{stdout}");
 }
 
 trait Leaky {

@@ -7,7 +7,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, sleep};
 
-use crate::harness::{Program, leak_once, run};
+use crate::harness::Need::{Native, Scan};
+use crate::harness::{Program, Test, leak_once, run};
 use crate::hazards::MOMENT;
 use crate::sandboxes::{in_a_container, run_both_ways};
 
@@ -53,109 +54,115 @@ fn alternate_waits() {
     println!("{} wrong, {} interrupted", WRONG.load(SeqCst), INTERRUPTED.load(SeqCst));
 }
 
-tests! {
-    #[needs(Scan, Native)]
-    fn scans_neither_interrupt_waits_nor_starve_timers() {
-        let runs = run_both_ways(|| {
-            leak_once();
-            for kind in 0..3 {
-                thread::spawn(move || unsafe {
-                    match kind {
-                        0 => libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, -1),
-                        1 => libc::poll(null_mut(), 0, -1),
-                        _ => libc::nanosleep(&libc::timespec { tv_sec: 1000, tv_nsec: 0 }, null_mut()),
-                    };
-                    libc::_exit(10 + kind);
-                });
-            }
-            let timers = [
-                thread::spawn(|| unsafe { libc::poll(null_mut(), 0, 2000) }),
-                thread::spawn(|| unsafe { libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, 2000) }),
-            ];
-            wait_for_sleepers(5);
-            while !timers.iter().all(|timer| timer.is_finished()) {
-                assert_eq!(leakhound::leaks().bytes(), 33);
-            }
-            assert_eq!(timers.map(|timer| timer.join().unwrap()), [0, 0]);
-        });
-        let _ = runs.map(|run| run.leaks(33, 1));
-    }
+pub const TESTS: &[Test] = &[
+    test!(scans_neither_interrupt_waits_nor_starve_timers, Scan, Native),
+    test!(only_the_call_that_was_interrupted_is_made_again, Scan, Native),
+    test!(signals_disturb_no_thread_that_only_holds_its_blocks, Scan, Native),
+    test!(a_wait_that_was_stopped_and_continued_once, Scan, Native),
+    test!(a_write_that_has_begun_is_never_cut_short, Scan, Native),
+    test!(the_programs_own_signals_all_arrive_and_it_sees_no_child, Scan, Native),
+];
 
-    #[needs(Scan, Native)]
-    fn only_the_call_that_was_interrupted_is_made_again() {
-        let program = || Program::new(alternate_waits).options("symbolize=0");
-        assert_eq!(program().run().leaks(33, 1).stdout, "0 wrong, 0 interrupted\n");
-        let stdout = in_a_container(program()).run().leaks(33, 1).stdout;
-        assert!(stdout.starts_with("0 wrong"), "{stdout}");
-    }
-
-    #[needs(Scan, Native)]
-    fn signals_disturb_no_thread_that_only_holds_its_blocks() {
-        let program = Program::new(|| {
-            thread::spawn(|| unsafe {
-                let held = black_box(vec![1_u8; 9]);
-                // No scan could make this wait again, once it has been stopped and continued.
-                libc::syscall(libc::SYS_nanosleep, &libc::timespec { tv_sec: 1000, tv_nsec: 0 }, 0);
-                libc::_exit(black_box(&held).len() as i32);
+fn scans_neither_interrupt_waits_nor_starve_timers() {
+    let runs = run_both_ways(|| {
+        leak_once();
+        for kind in 0..3 {
+            thread::spawn(move || unsafe {
+                match kind {
+                    0 => libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, -1),
+                    1 => libc::poll(null_mut(), 0, -1),
+                    _ => libc::nanosleep(&libc::timespec { tv_sec: 1000, tv_nsec: 0 }, null_mut()),
+                };
+                libc::_exit(10 + kind);
             });
-            stop_and_continue();
-            assert!(leakhound::leaks().is_complete());
-        });
-        in_a_container(program).run().runs_clean();
-    }
-
-    #[needs(Scan, Native)]
-    fn a_wait_that_was_stopped_and_continued_once() {
-        let [traced, signalled] = run_both_ways(|| {
-            leak_once();
-            let waiter = thread::spawn(|| unsafe { libc::poll(null_mut(), 0, 3000) });
-            stop_and_continue();
-            drop(leakhound::leaks());
-            assert_eq!(waiter.join().unwrap(), 0);
-        });
-        traced.never_says("incomplete").leaks(33, 1);
-        signalled.leaks(33, 1);
-    }
-
-    #[needs(Scan, Native)]
-    fn a_write_that_has_begun_is_never_cut_short() {
-        const BYTES: usize = 1 << 20;
-        let runs = run_both_ways(|| unsafe {
-            leak_once();
-            let mut ends = [0; 2];
-            assert_eq!(libc::pipe(ends.as_mut_ptr()), 0);
-            let writer = thread::spawn(move || {
-                let written = libc::write(ends[1], vec![1_u8; BYTES].as_ptr().cast(), BYTES);
-                libc::close(ends[1]);
-                written
-            });
-            wait_for_sleepers(1);
-            assert!(!leakhound::leaks().is_complete());
-            while libc::read(ends[0], [0_u8; 4096].as_mut_ptr().cast(), 4096) > 0 {}
-            assert_eq!(writer.join().unwrap(), BYTES as isize);
-        });
-        let _ = runs.map(|run| run.leaks(33, 1));
-    }
-
-    #[needs(Scan, Native)]
-    fn the_programs_own_signals_all_arrive_and_it_sees_no_child() {
-        static HANDLED: AtomicUsize = AtomicUsize::new(0);
-        extern "C" fn count(_: i32) {
-            HANDLED.fetch_add(1, SeqCst);
         }
-        run(|| unsafe {
-            leak_once();
-            libc::signal(libc::SIGUSR1, count as *const () as usize);
-            libc::signal(libc::SIGCHLD, count as *const () as usize);
-            let raiser = thread::spawn(|| (0..100_000).for_each(|_| _ = libc::raise(libc::SIGUSR1)));
-            while !raiser.is_finished() {
-                assert_eq!(leakhound::leaks().bytes(), 33);
-            }
-            assert_eq!(HANDLED.load(SeqCst), 100_000);
-            assert_eq!((libc::waitpid(-1, null_mut(), libc::WNOHANG | libc::__WALL), errno()), (-1, libc::ECHILD));
-        })
-        .leaks(33, 1);
+        let timers = [
+            thread::spawn(|| unsafe { libc::poll(null_mut(), 0, 2000) }),
+            thread::spawn(|| unsafe {
+                libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, 2000)
+            }),
+        ];
+        wait_for_sleepers(5);
+        while !timers.iter().all(|timer| timer.is_finished()) {
+            assert_eq!(leakhound::leaks().bytes(), 33);
+        }
+        assert_eq!(timers.map(|timer| timer.join().unwrap()), [0, 0]);
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
+}
+
+fn only_the_call_that_was_interrupted_is_made_again() {
+    let program = || Program::new(alternate_waits).options("symbolize=0");
+    assert_eq!(program().run().leaks(33, 1).stdout, "0 wrong, 0 interrupted\n");
+    let stdout = in_a_container(program()).run().leaks(33, 1).stdout;
+    assert!(stdout.starts_with("0 wrong"), "{stdout}");
+}
+
+fn signals_disturb_no_thread_that_only_holds_its_blocks() {
+    let program = Program::new(|| {
+        thread::spawn(|| unsafe {
+            let held = black_box(vec![1_u8; 9]);
+            // No scan could make this wait again, once it has been stopped and continued.
+            libc::syscall(libc::SYS_nanosleep, &libc::timespec { tv_sec: 1000, tv_nsec: 0 }, 0);
+            libc::_exit(black_box(&held).len() as i32);
+        });
+        stop_and_continue();
+        assert!(leakhound::leaks().is_complete());
+    });
+    in_a_container(program).run().runs_clean();
+}
+
+fn a_wait_that_was_stopped_and_continued_once() {
+    let [traced, signalled] = run_both_ways(|| {
+        leak_once();
+        let waiter = thread::spawn(|| unsafe { libc::poll(null_mut(), 0, 3000) });
+        stop_and_continue();
+        drop(leakhound::leaks());
+        assert_eq!(waiter.join().unwrap(), 0);
+    });
+    traced.never_says("incomplete").leaks(33, 1);
+    signalled.leaks(33, 1);
+}
+
+fn a_write_that_has_begun_is_never_cut_short() {
+    const BYTES: usize = 1 << 20;
+    let runs = run_both_ways(|| unsafe {
+        leak_once();
+        let mut ends = [0; 2];
+        assert_eq!(libc::pipe(ends.as_mut_ptr()), 0);
+        let writer = thread::spawn(move || {
+            let written = libc::write(ends[1], vec![1_u8; BYTES].as_ptr().cast(), BYTES);
+            libc::close(ends[1]);
+            written
+        });
+        wait_for_sleepers(1);
+        assert!(!leakhound::leaks().is_complete());
+        while libc::read(ends[0], [0_u8; 4096].as_mut_ptr().cast(), 4096) > 0 {}
+        assert_eq!(writer.join().unwrap(), BYTES as isize);
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
+}
+
+fn the_programs_own_signals_all_arrive_and_it_sees_no_child() {
+    static HANDLED: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: i32) {
+        HANDLED.fetch_add(1, SeqCst);
     }
+    run(|| unsafe {
+        leak_once();
+        libc::signal(libc::SIGUSR1, count as *const () as usize);
+        libc::signal(libc::SIGCHLD, count as *const () as usize);
+        let raiser = thread::spawn(|| (0..100_000).for_each(|_| _ = libc::raise(libc::SIGUSR1)));
+        while !raiser.is_finished() {
+            assert_eq!(leakhound::leaks().bytes(), 33);
+        }
+        assert_eq!(HANDLED.load(SeqCst), 100_000);
+        assert_eq!(
+            (libc::waitpid(-1, null_mut(), libc::WNOHANG | libc::__WALL), errno()),
+            (-1, libc::ECHILD)
+        );
+    })
+    .leaks(33, 1);
 }
 
 /// Has this process stopped and continued, as by Ctrl-Z and `fg`, once another thread sleeps.

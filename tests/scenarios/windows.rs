@@ -13,7 +13,8 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 use windows_sys::Win32::System::Threading::DEBUG_ONLY_THIS_PROCESS;
 
-use crate::harness::{Program, leak_once};
+use crate::harness::Need::Scan;
+use crate::harness::{Program, Test, leak_once};
 use crate::support::TIMEOUT;
 
 /// Debugs `program`, and returns its debug output with `<break>` for each breakpoint.
@@ -59,13 +60,17 @@ fn debug(mut program: Program) -> String {
     seen.replacen("<break>", "", 1)
 }
 
-tests! {
-    #[needs(Scan)]
-    fn a_thread_allocates_while_it_holds_the_heaps_lock() {
-        use windows_sys::Win32::System::Memory::{GetProcessHeap, HeapLock, HeapUnlock};
-        let program = Program::new(|| {
-            leak_once();
-            std::thread::spawn(|| loop {
+pub const TESTS: &[Test] = &[
+    test!(a_thread_allocates_while_it_holds_the_heaps_lock, Scan),
+    test!(the_dump_and_the_break_reach_a_debugger, Scan),
+];
+
+fn a_thread_allocates_while_it_holds_the_heaps_lock() {
+    use windows_sys::Win32::System::Memory::{GetProcessHeap, HeapLock, HeapUnlock};
+    let program = Program::new(|| {
+        leak_once();
+        std::thread::spawn(|| {
+            loop {
                 // SAFETY: the lock is released again, by the same thread.
                 unsafe {
                     HeapLock(GetProcessHeap());
@@ -73,21 +78,23 @@ tests! {
                     HeapUnlock(GetProcessHeap());
                 }
                 std::thread::sleep(std::time::Duration::from_micros(10));
-            });
-            (0..20).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+            }
         });
-        program.run().leaks(33, 1);
-    }
+        (0..20).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+    });
+    program.run().leaks(33, 1);
+}
 
-    #[needs(Scan)]
-    fn the_dump_and_the_break_reach_a_debugger() {
-        let dump = debug(Program::new(leak_once).options("format=crt"));
-        assert!(dump.starts_with("Detected memory leaks!\n") && dump.ends_with("Object dump complete.\n"), "{dump}");
-        assert!(!dump.contains("<break>"));
+fn the_dump_and_the_break_reach_a_debugger() {
+    let dump = debug(Program::new(leak_once).options("format=crt"));
+    assert!(
+        dump.starts_with("Detected memory leaks!\n") && dump.ends_with("Object dump complete.\n"),
+        "{dump}"
+    );
+    assert!(!dump.contains("<break>"));
 
-        let number = dump.split(['{', '}']).nth(1).unwrap();
-        let seen = debug(Program::new(leak_once).options(&format!("format=crt break_alloc={number}")));
-        let (before, _) = seen.split_once("<break>").unwrap();
-        assert!(before.contains(": 33 bytes at"), "{seen}");
-    }
+    let number = dump.split(['{', '}']).nth(1).unwrap();
+    let seen = debug(Program::new(leak_once).options(&format!("format=crt break_alloc={number}")));
+    let (before, _) = seen.split_once("<break>").unwrap();
+    assert!(before.contains(": 33 bytes at"), "{seen}");
 }

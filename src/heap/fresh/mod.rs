@@ -8,7 +8,7 @@
 //! then uses the inner allocator's address.
 
 mod addresses;
-mod ledger;
+mod page_counts;
 mod segment;
 
 use std::alloc::Layout;
@@ -40,13 +40,15 @@ fn capacity(size: usize) -> usize {
     (size + step - 1) & !(step - 1)
 }
 
-/// Returns zeroed memory. The size of `layout` is at least its alignment, or that is a page at most.
+/// Returns zeroed memory. It refuses a layout that is aligned to more than both its size and a page.
 pub fn allocate(local: &Local, layout: Layout) -> Option<*mut u8> {
-    let length = capacity(layout.size());
+    let length =
+        Some(capacity(layout.size())).filter(|&length| layout.align() <= length.max(4096))?;
     let start = if is_large(layout.size()) {
         addresses::map(length, length.saturating_mul(GROWTH))
     } else {
-        local.busy(|| segment::allocate(local, length, layout.align()))
+        // SAFETY: the length is at most `MAX_SMALL`, and so is the alignment.
+        local.busy(|| unsafe { segment::allocate(local, length, layout.align()) })
     };
     Some(std::ptr::with_exposed_provenance_mut(start?))
 }

@@ -1,6 +1,6 @@
 //! Cuts small blocks from segments, one after another.
 //!
-//! A thread uses one of a few lanes, and each lane has one open segment. One live block keeps its
+//! A thread uses one of a few arenas, and each arena has one open segment. One live block keeps its
 //! whole page, so the memory that is wasted in this way has a budget.
 
 use std::ops::Range;
@@ -8,11 +8,11 @@ use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::addresses;
-use super::ledger::{Ledger, MAX_PAGES};
-use crate::lock::{Mutex, RawLock};
+use super::page_counts::{MAX_PAGES, PageCounts};
+use crate::base::{Mutex, Rank, RawLock, mutex};
+use crate::sys;
 use crate::table::TABLE;
-use crate::thread::{FRESH_CREDIT, Local};
-use crate::{stack, sys};
+use crate::thread::{self, FRESH_CREDIT, Local};
 
 const LENGTH: usize = MAX_PAGES * 4096;
 /// Left free after the header and at the end, so that a small overrun is survived and reported.
@@ -22,13 +22,13 @@ const BUDGET: isize = 28 << 20;
 /// A thread with credit may go further, so that one wasteful test does not spoil all the others.
 const BUDGET_WITH_CREDIT: isize = 52 << 20;
 
-static LANES: [Lane; 16] =
-    [const { Lane { open: Mutex::new(Open { segment: 0, cut: 0 }), waste: AtomicIsize::new(0) } };
-        16];
+static ARENAS: [Arena; 16] = [const {
+    Arena { open: mutex(Rank::FreshArena, Open { segment: 0, cut: 0 }), waste: AtomicIsize::new(0) }
+}; 16];
 
 #[repr(align(64))]
-struct Lane {
-    /// This lock also guards the ledgers of all the lane's segments.
+struct Arena {
+    /// This lock also guards the counts of all the arena's segments.
     open: Mutex<Open>,
     /// Its share of the budget. It is written only under the lock.
     waste: AtomicIsize,
@@ -43,20 +43,20 @@ struct Open {
 
 /// Starts each segment.
 struct Header {
-    ledger: Ledger,
-    lane: &'static Lane,
+    counts: PageCounts,
+    arena: &'static Arena,
 }
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    LANES.iter().map(|lane| RawLock::of(&lane.open))
+    ARENAS.iter().map(|arena| RawLock::of(&arena.open))
 }
 
 fn header_of(segment: usize) -> *mut Header {
     std::ptr::with_exposed_provenance_mut(segment)
 }
 
-fn lane_of(local: &Local) -> &'static Lane {
-    &LANES[local.serial() as usize % LANES.len()]
+fn arena_of(local: &Local) -> &'static Arena {
+    &ARENAS[local.serial() as usize % ARENAS.len()]
 }
 
 /// Keeps the thread's next blocks away from its earlier ones. The mode is `Busy`.
@@ -65,24 +65,27 @@ fn lane_of(local: &Local) -> &'static Lane {
 /// somewhere into the same 64 KiB, and most often into their first page.
 pub fn leave_a_gap(local: &Local) {
     if addresses::has_mappings_to_spare() {
-        let mut open = lane_of(local).open.lock();
+        let mut open = arena_of(local).open.lock();
         open.cut = LENGTH.min(open.cut.next_multiple_of(64 << 10) + 4096);
     }
 }
 
-/// The mode is `Busy`. `length` and `align` are at most a quarter of a segment.
-pub fn allocate(local: &Local, length: usize, align: usize) -> Option<usize> {
-    let lane = lane_of(local);
-    let mut open = lane.open.lock();
+/// The mode is `Busy`.
+///
+/// # Safety
+/// `length` and `align` are at most a quarter of a segment, and `align` is a power of two.
+pub unsafe fn allocate(local: &Local, length: usize, align: usize) -> Option<usize> {
+    let arena = arena_of(local);
+    let mut open = arena.open.lock();
     if open.segment == 0 || open.cut + align + length > LENGTH - MARGIN {
-        let has_credit = (1..=FRESH_CREDIT).contains(&local.fresh_credit.get());
-        stack::aside_if_unoptimised(|| lane.replace(&mut open, has_credit))?;
+        let has_credit = (1..=FRESH_CREDIT).contains(&local.heap.fresh_credit.get());
+        thread::on_side_stack_in_debug(|| arena.replace(&mut open, has_credit))?;
     }
     let offset = (open.cut + align - 1) & !(align - 1);
     open.cut = offset + length;
-    // SAFETY: an open segment is mapped, and the lock guards its ledger.
-    unsafe { (*header_of(open.segment)).ledger.add(offset..offset + length) };
-    lane.add_waste(-allowance(length));
+    // SAFETY: an open segment is mapped, and the lock guards its counts.
+    unsafe { (*header_of(open.segment)).counts.add(offset..offset + length) };
+    arena.add_waste(-allowance(length));
     Some(open.segment + offset)
 }
 
@@ -92,14 +95,14 @@ pub fn allocate(local: &Local, length: usize, align: usize) -> Option<usize> {
 /// These are the bytes of a block from [`allocate`], which is not used again.
 pub unsafe fn free(block: Range<usize>) {
     let segment = block.start & !(LENGTH - 1);
-    // SAFETY: the block keeps the header mapped. Its lane never changes, and guards the rest.
+    // SAFETY: the block keeps the header mapped. Its arena never changes, and guards the rest.
     unsafe {
-        let lane = (*header_of(segment)).lane;
-        let open = lane.open.lock();
-        lane.add_waste(allowance(block.end - block.start));
-        let ledger = &mut (*header_of(segment)).ledger;
-        if ledger.remove(block.start - segment..block.end - segment) && open.segment != segment {
-            stack::aside_if_unoptimised(|| lane.give_back(segment));
+        let arena = (*header_of(segment)).arena;
+        let open = arena.open.lock();
+        arena.add_waste(allowance(block.end - block.start));
+        let counts = &mut (*header_of(segment)).counts;
+        if counts.remove(block.start - segment..block.end - segment) && open.segment != segment {
+            thread::on_side_stack_in_debug(|| arena.give_back(segment));
         }
     }
 }
@@ -110,7 +113,7 @@ fn allowance(length: usize) -> isize {
     (length + length / 4) as isize
 }
 
-impl Lane {
+impl Arena {
     #[inline(always)]
     fn add_waste(&self, bytes: isize) {
         self.waste.store(self.waste.load(Relaxed) + bytes, Relaxed);
@@ -123,12 +126,12 @@ impl Lane {
             // SAFETY: it was open, so it is mapped, and `open` shows that the lock is held.
             unsafe { self.give_back(full) };
         }
-        let waste: isize = LANES.iter().map(|lane| lane.waste.load(Relaxed)).sum();
+        let waste: isize = ARENAS.iter().map(|arena| arena.waste.load(Relaxed)).sum();
         if waste > if has_credit { BUDGET_WITH_CREDIT } else { BUDGET } {
             return None;
         }
         let segment = addresses::map(LENGTH, LENGTH)?;
-        let header = Header { ledger: Ledger::new(LENGTH, sys::page_size()), lane: self };
+        let header = Header { counts: PageCounts::new(LENGTH, sys::page_size()), arena: self };
         // SAFETY: the mapping is new.
         unsafe { header_of(segment).write(header) };
         self.add_waste(LENGTH as isize);
@@ -139,24 +142,24 @@ impl Lane {
     /// Unmaps the pages that no block uses, and all of the segment if it is empty.
     ///
     /// # Safety
-    /// The segment is this lane's, mapped and no longer open. The lock is held.
+    /// The segment is this arena's, mapped and no longer open. The lock is held.
     #[cold]
     unsafe fn give_back(&self, segment: usize) {
-        // SAFETY: the header is mapped, and the lock guards its ledger.
-        let ledger = unsafe { &mut (*header_of(segment)).ledger };
-        let (mapped, bits) = (ledger.mapped, ledger.page_bits);
+        // SAFETY: the header is mapped, and the lock guards its counts.
+        let counts = unsafe { &mut (*header_of(segment)).counts };
+        let (mapped, bits) = (counts.mapped, counts.page_bits);
         let bytes = |run: Range<usize>| segment + (run.start << bits)..segment + (run.end << bits);
-        let leaving = if ledger.is_empty() {
-            // SAFETY: no block is left, and the ledger is not read again.
+        let leaving = if counts.is_empty() {
+            // SAFETY: no block is left, and the counts is not read again.
             unsafe { addresses::unmap(segment, mapped.runs().map(bytes)) };
             mapped
         } else {
-            let Some(spare) = ledger.spare() else { return };
+            let Some(spare) = counts.spare() else { return };
             let kept = mapped.without(spare);
             if !addresses::change_pieces(mapped.runs().count(), kept.runs().count()) {
                 return;
             }
-            ledger.mapped = kept;
+            counts.mapped = kept;
             // SAFETY: no block lies on these pages, and no new one will.
             spare.runs().for_each(|run| unsafe { addresses::decommit(bytes(run)) });
             spare

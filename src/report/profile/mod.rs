@@ -3,8 +3,10 @@
 pub mod pprof;
 pub mod svg;
 
-use super::{Frame, Report};
-use crate::options;
+use super::Report;
+use crate::base::Escaped;
+use crate::config::Options;
+use crate::symbols::Frame;
 
 const NO_STACK: &str = "(no stack)";
 
@@ -16,26 +18,25 @@ struct Sample<'a> {
 }
 
 /// Under sampling, the estimates stand in for the blocks that have no stack.
-fn samples(report: &Report) -> impl Iterator<Item = Sample<'_>> {
+fn samples<'a>(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Sample<'a>> {
     report.groups.iter().filter_map(|group| {
-        let (bytes, blocks) = group.estimate()?;
+        let (bytes, blocks) = group.estimate(options)?;
         Some(Sample { frames: group.stack.outside_std_onwards(), bytes, blocks })
     })
 }
 
-fn caveat(report: &Report) -> Option<String> {
-    let options = options::get();
+fn caveat(report: &Report, options: &Options) -> Option<String> {
     let (every, bytes) = (options.sample_every, options.sample_bytes);
     let estimates = || {
         options
             .samples()
             .then(|| format!("Estimates from samples: sample_every={every}, sample_bytes={bytes}"))
     };
-    report.obstacle.map(|obstacle| format!("Incomplete: {obstacle}")).or_else(estimates)
+    report.error.map(|error| format!("Incomplete: {error}")).or_else(estimates)
 }
 
 fn name(frame: &Frame) -> String {
     frame
         .function()
-        .map_or_else(|| format!("{:#x}", frame.address), |name| super::Escaped(name).to_string())
+        .map_or_else(|| format!("{:#x}", frame.address), |name| Escaped(name).to_string())
 }

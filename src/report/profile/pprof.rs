@@ -8,6 +8,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::{NO_STACK, caveat, name, samples};
+use crate::config::Options;
 use crate::report::Report;
 
 #[derive(Message)]
@@ -116,7 +117,7 @@ impl Builder {
     }
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let mut builder = Builder::default();
     // The schema wants the empty string first.
     builder.string("");
@@ -125,8 +126,9 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let value_type = ValueType { name: builder.string(name), unit: builder.string(unit) };
         builder.profile.sample_type.push(value_type);
     }
-    builder.profile.comment = Vec::from_iter(caveat(report).map(|text| builder.string(&text)));
-    for sample in samples(report) {
+    builder.profile.comment =
+        Vec::from_iter(caveat(report, options).map(|text| builder.string(&text)));
+    for sample in samples(report, options) {
         let frames = sample.frames.into_iter();
         let mut location_id = Vec::from_iter(frames.map(|frame| {
             builder.location(

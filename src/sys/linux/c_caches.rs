@@ -5,7 +5,7 @@
 //! the size of its bin, and each link is masked with its own address, as glibc has done since 2.32.
 
 use super::c_heap::{Arena, CHeap, HEADER, Word};
-use crate::memory::List;
+use crate::sys::List;
 
 /// A thread's cache holds a 16-bit length for each bin, and then a pointer for each.
 const TCACHE_BINS: usize = 64;
@@ -96,6 +96,7 @@ impl Finder<'_> {
 
 #[test]
 fn a_list_counts_only_if_all_of_it_is_as_glibc_writes_it() {
+    crate::sys::list::lend_the_global_allocator();
     const CACHE: usize = 0x7000_0000;
     let (first, second) = (0x7001_0010, 0x7002_0050);
     let sound = [

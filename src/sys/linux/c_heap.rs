@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::c_caches::TCACHE_CHUNK;
-use crate::memory::List;
+use crate::sys::List;
 
 pub const HEADER: usize = 16;
 const PREVIOUS_IN_USE: usize = 1;

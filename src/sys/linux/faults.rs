@@ -8,6 +8,7 @@ use super::procfs::ProcFile;
 use super::registers::Interrupted;
 use super::{is_main_thread, modules};
 use crate::sys::unix::{Handler, HandlerFn};
+use crate::sys::{Hooks, hooks};
 
 static HANDLER: OnceLock<Handler> = OnceLock::new();
 
@@ -55,7 +56,8 @@ pub fn catch_faults() {
 extern "C" fn on_fault(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes valid pointers, and the earlier handler has the kind that it states.
     unsafe {
-        if (*info).si_code > 0 && crate::heap::explain_fault((*info).si_addr().addr()).is_some() {
+        let is_guard_page = |hooks: &Hooks| (hooks.is_guard_page)((*info).si_addr().addr());
+        if (*info).si_code > 0 && hooks::installed().is_some_and(is_guard_page) {
             // This stack is too small to unwind on. The instruction faults again, on its own stack.
             return std::mem::forget(Handler::install(libc::SIGSEGV, report, 0));
         }
@@ -75,9 +77,8 @@ extern "C" fn on_fault(signal: i32, info: *mut libc::siginfo_t, context: *mut c_
 
 extern "C" fn report(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes valid pointers.
-    crate::heap::end_on_fault(unsafe {
-        Interrupted(&mut *context.cast()).fault((*info).si_addr().addr())
-    });
+    let fault = unsafe { Interrupted(&mut *context.cast()).fault((*info).si_addr().addr()) };
+    hooks::installed().inspect(|hooks| (hooks.fault)(fault));
     // Another thread has had a fault of its own meanwhile.
     on_fault(signal, info, context);
 }

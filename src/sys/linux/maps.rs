@@ -7,8 +7,8 @@ use super::c_caches::cached_chunks;
 use super::c_heap::CHeap;
 use super::procfs::{self, ProcFile, field};
 use super::sandbox::Filter;
-use crate::memory::List;
-use crate::scan::Obstacle;
+use crate::sys::Error;
+use crate::sys::List;
 use crate::sys::{self, AreaVisitor};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -119,7 +119,7 @@ pub struct MemoryMap {
 }
 
 impl MemoryMap {
-    pub fn read(reader: &Reader) -> Result<Self, Obstacle> {
+    pub fn read(reader: &Reader) -> Result<Self, Error> {
         // Emulators translate only the first.
         let paths: &[_] = if procfs::is_emulated() {
             &[c"/proc/self/maps"]
@@ -144,11 +144,11 @@ impl MemoryMap {
                 })
             });
             if read.is_none() || !is_understood || mappings.is_empty() {
-                return Err(Obstacle::NoProcessInfo);
+                return Err(Error::NoProcessInfo);
             } else if count > mappings.len() {
                 capacity = 2 * count;
             } else if reader.can_block() && mappings.iter().any(|mapping| mapping.is_served) {
-                return Err(Obstacle::HiddenPages);
+                return Err(Error::HiddenPages);
             } else {
                 return Ok(Self { mappings, _buffer: buffer });
             }

@@ -12,15 +12,15 @@ mod reader;
 mod registers;
 mod sandbox;
 mod switch;
+#[cfg(test)]
+pub mod test_stacks;
 mod thread;
 mod unwind;
-#[cfg(test)]
-mod unwind_tests;
 mod world;
 
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use maps::MemoryMap;
-pub use modules::{has_sanitizer, is_permanent_code, module_of, visit_nearby_roots};
+pub use modules::{has_sanitizer, is_permanent_code, module_of, pin_own, visit_nearby_roots};
 pub use procfs::{is_awake, is_traced};
 pub use reader::{Reader, is_readable};
 pub use sandbox::is_sandboxed;
@@ -33,9 +33,9 @@ pub use unwind::{HAS_RULES, code_version, may_unwind, read_rule, visit_frames};
 pub use world::World;
 
 pub use super::unix::{
-    TERMINALS_TAKE_COLOR, exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size,
-    spawn, std_is_shared, std_is_starting_thread, stdout_is_terminal, trap_if_debugged,
-    trusted_variable, unmap, write_stderr, write_stdout,
+    Stream, exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size, spawn,
+    std_is_shared, std_is_starting_thread, thread_handle, trap_if_debugged, trusted_variable,
+    unmap,
 };
 
 /// A scan needs none of `malloc`'s locks here.
@@ -46,23 +46,29 @@ pub const HAS_SCAN: bool = true;
 /// glibc's bookkeeping points at chunk headers, which lie outside the blocks.
 pub const MALLOC_POINTS_AT_BLOCKS: bool = !cfg!(target_env = "gnu");
 
-pub fn install_hooks() {
+pub fn watch_process() {
     super::unix::watch_threads_and_forks();
     modules::learn();
     is_main_thread();
     sandbox::note_inherited_filters();
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn before_main() {
-        if crate::start::is_global_allocator() {
-            modules::pin_own();
-        }
-    }
-    before_main
-};
+/// Calls a function before `main`, or when our library is loaded. If it returns true, the library
+/// stays loaded.
+macro_rules! run_before_main {
+    ($function:path) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static BEFORE_MAIN: extern "C" fn() = {
+            extern "C" fn before_main() {
+                if $function() {
+                    crate::sys::pin_own();
+                }
+            }
+            before_main
+        };
+    };
+}
 
 /// Saves page faults in memory that will be used from end to end.
 pub fn prefer_huge_pages(start: std::ptr::NonNull<u8>, length: usize) {

@@ -79,7 +79,8 @@ fn visit_modules(mut visit: &mut dyn FnMut(Module<'_>)) {
 }
 
 fn own_thread_local() -> usize {
-    std::ptr::from_ref(crate::sys::local()).addr()
+    thread_local!(static ANCHOR: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+    ANCHOR.with(std::ptr::from_ref).addr()
 }
 
 pub fn learn() {

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::os::fd::RawFd;
 
 use super::ThreadId;
-use crate::memory::List;
-use crate::scan::Obstacle;
+use crate::sys::Error;
+use crate::sys::List;
 
 /// An open file. In a debug build, dropping a `File` makes one more system call, which a sandbox
 /// may forbid.
@@ -94,8 +94,8 @@ pub fn field<'a>(line: &'a [u8], name: &str) -> Option<&'a str> {
 pub struct Tasks(ProcFile);
 
 impl Tasks {
-    pub fn open() -> Result<Self, Obstacle> {
-        ProcFile::open(c"/proc/self/task").map(Self).ok_or(Obstacle::NoProcessInfo)
+    pub fn open() -> Result<Self, Error> {
+        ProcFile::open(c"/proc/self/task").map(Self).ok_or(Error::NoProcessInfo)
     }
 
     fn file(&self, id: ThreadId, name: &str) -> Option<ProcFile> {
@@ -104,9 +104,9 @@ impl Tasks {
         ProcFile::open_in(self.0.0, CStr::from_bytes_until_nul(&path).ok()?)
     }
 
-    pub fn ids(&self) -> Result<List<ThreadId>, Obstacle> {
+    pub fn ids(&self) -> Result<List<ThreadId>, Error> {
         const NAME_OFFSET: usize = 19;
-        let folder = ProcFile::open_in(self.0.0, c".").ok_or(Obstacle::NoProcessInfo)?;
+        let folder = ProcFile::open_in(self.0.0, c".").ok_or(Error::NoProcessInfo)?;
         let (mut ids, mut buffer) = (List::new(), [0_u8; 4096]);
         loop {
             // SAFETY: the kernel writes at most `buffer.len()` bytes.
@@ -114,7 +114,7 @@ impl Tasks {
                 libc::syscall(libc::SYS_getdents64, folder.0, buffer.as_mut_ptr(), buffer.len())
             };
             let mut entries =
-                &buffer[..usize::try_from(length).map_err(|_| Obstacle::NoProcessInfo)?];
+                &buffer[..usize::try_from(length).map_err(|_| Error::NoProcessInfo)?];
             if entries.is_empty() {
                 return Ok(ids);
             }
@@ -129,12 +129,12 @@ impl Tasks {
     }
 
     /// `Ok(None)` for a thread that has ended, or one of the kernel's io_uring workers.
-    pub fn status(&self, id: ThreadId) -> Result<Option<Status>, Obstacle> {
+    pub fn status(&self, id: ThreadId) -> Result<Option<Status>, Error> {
         match self.file(id, "status").and_then(Status::read) {
             Some(status) => Ok(Some(status).filter(|status| status.state != State::Gone)),
             None => match std::io::Error::last_os_error().raw_os_error() {
                 Some(libc::ENOENT | libc::ESRCH) => Ok(None),
-                _ => Err(Obstacle::NoProcessInfo),
+                _ => Err(Error::NoProcessInfo),
             },
         }
     }

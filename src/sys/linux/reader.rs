@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::procfs::{ProcFile, Status};
 use super::sandbox::Filter;
-use crate::scan::Obstacle;
+use crate::sys::Error;
 use crate::sys::unix::errno;
 use crate::sys::{self, ThreadId};
 
@@ -25,7 +25,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open() -> Result<Self, Obstacle> {
+    pub fn open() -> Result<Self, Error> {
         // Under an emulator the files may describe other addresses, so each has to pass a test.
         let sample = std::hint::black_box([0x5EED_usize]);
         let address = (&raw const sample).expose_provenance();
@@ -35,11 +35,11 @@ impl Reader {
         };
         let source = ProcFile::open(c"/proc/thread-self/mem").map(Source::File).and_then(working);
         let source = source.map(Ok).unwrap_or_else(|| {
-            let status = Status::current().ok_or(Obstacle::NoProcessInfo)?;
+            let status = Status::current().ok_or(Error::NoProcessInfo)?;
             let call =
                 (Filter::of(&status) == Filter::None).then(|| Source::Call(sys::thread_id()));
             let direct = (status.threads == Some(1)).then_some(Source::Direct);
-            call.and_then(working).or(direct).ok_or(Obstacle::Unreadable)
+            call.and_then(working).or(direct).ok_or(Error::Unreadable)
         })?;
         let pagemap = ProcFile::open(c"/proc/thread-self/pagemap").filter(|pagemap| {
             let mut entry = [0; 8];

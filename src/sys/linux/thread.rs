@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::modules;
-use crate::memory::List;
-use crate::sys::{self, ShortName};
+use crate::sys::List;
+use crate::sys::{self, HoldBlock, ShortName};
 
 pub type ThreadId = i32;
 
@@ -87,31 +87,48 @@ pub fn short_thread_name() -> ShortName {
 /// The name that the kernel has cut to `short`.
 ///
 /// Some thread-local of std's points at the thread's handle, which holds the name as a pointer and
-/// a length. We search for such a pair with reads that cannot fault, so a std that is laid out
-/// differently only leaves us with the short name.
-pub fn full_thread_name(short: &ShortName) -> Option<List<u8>> {
+/// a length. We search for such a pair, so a std that is laid out differently only leaves us with the
+/// short name.
+///
+/// # Safety
+/// The thread has only just started, so no other unmaps what its thread-locals point at.
+pub unsafe fn full_thread_name(short: &ShortName, hold_block: HoldBlock) -> Option<List<u8>> {
     const WORD: usize = size_of::<usize>();
+    const HANDLE_WORDS: usize = 6;
     let prefix = short.get(..15).filter(|prefix| !prefix.contains(&0))?;
-    // SAFETY: the thread has only just started, so its thread-locals point at what it owns itself.
-    let read =
-        |address: usize, words: &mut [usize]| unsafe { sys::read_if_readable(address, words) };
     let is_pointer = |word: &usize| (1 << 16..1 << 48).contains(&sys::untagged(*word));
-    let name_at = |pair: &[usize]| {
-        let (start, length) = (Some(pair[0]).filter(is_pointer)?, pair[1]);
-        let offset = (16..MAX_NAME).contains(&length).then_some(start % WORD)?;
-        let mut words = List::filled(0, (offset + length).div_ceil(WORD)).ok()?;
-        let mut name = read(start - offset, &mut words).then(List::new)?;
-        let mut bytes = words.iter().flat_map(|word| word.to_ne_bytes()).skip(offset).take(length);
-        bytes.try_for_each(|byte| name.push(byte)).ok()?;
+    let name_in = |bytes: Range<usize>| {
+        let offset = bytes.start % WORD;
+        let mut words = List::<usize>::filled(0, (offset + bytes.len()).div_ceil(WORD)).ok()?;
+        // SAFETY: the block is held, so no thread unmaps it.
+        let mut name =
+            unsafe { sys::read_if_readable(bytes.start - offset, &mut words) }.then(List::new)?;
+        let copies = words.iter().flat_map(|word| word.to_ne_bytes());
+        copies.skip(offset).take(bytes.len()).try_for_each(|byte| name.push(byte)).ok()?;
         (name.starts_with(prefix) && name.pop() == Some(0)).then_some(name)
     };
-    let locals = modules::thread_locals();
-    let slots =
-        (locals.start.next_multiple_of(WORD)..locals.end.saturating_sub(WORD - 1)).step_by(WORD);
-    // SAFETY: these words are the current thread's own thread-locals.
-    let pointers = slots.map(|slot| unsafe { sys::load_word(slot) }).filter(is_pointer);
-    pointers.filter(|pointer| pointer % WORD == 0).take(256).find_map(|pointer| {
-        let mut handle = [0; 6];
-        read(pointer, &mut handle).then(|| handle.windows(2).find_map(name_at))?
-    })
+    // Most pairs are no name, and may point at memory that another thread is about to unmap.
+    let name_at = |pair: &[usize]| {
+        let (start, length) = (sys::untagged(Some(pair[0]).filter(is_pointer)?), pair[1]);
+        let (bytes, mut name) =
+            ((16..MAX_NAME).contains(&length).then(|| start..start + length)?, None);
+        hold_block(bytes.clone(), &mut || name = name_in(bytes.clone()));
+        name
+    };
+    let search = |may_cross_pages: bool| {
+        let locals = modules::thread_locals();
+        let slots = locals.start.next_multiple_of(WORD)..locals.end.saturating_sub(WORD - 1);
+        // SAFETY: these words are the current thread's own thread-locals.
+        let pointers = slots.step_by(WORD).map(|slot| unsafe { sys::load_word(slot) });
+        pointers.filter(|word| is_pointer(word) && word % WORD == 0).take(256).find_map(|pointer| {
+            let in_page = (sys::page_size() - pointer % sys::page_size()) / WORD;
+            let length = if may_cross_pages { HANDLE_WORDS } else { HANDLE_WORDS.min(in_page) };
+            let handle = &mut [0; HANDLE_WORDS][..length];
+            // SAFETY: the caller promises that what a thread-local points at stays mapped.
+            unsafe { sys::read_if_readable(pointer, handle) }
+                .then(|| handle.windows(2).find_map(name_at))?
+        })
+    };
+    // The next page need not belong to what is pointed at, so it is read only as a last resort.
+    search(false).or_else(|| search(true))
 }

@@ -1,6 +1,7 @@
 //! Reads `.eh_frame`. In a library that may be unloaded, the C runtime's unwinder finds it for us.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EhFrameOffset, NativeEndian, Register,
@@ -9,7 +10,7 @@ use gimli::{
 use gimli::{UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow};
 
 use super::modules;
-use crate::stack::Rule;
+use crate::sys::Rule;
 use crate::sys::{self, Context, Frame};
 
 pub const HAS_RULES: bool = true;
@@ -52,7 +53,7 @@ pub const UNWINDER: unsafe extern "C" fn(*mut c_void) -> usize = _Unwind_GetCFA;
 /// Whether the C runtime's unwinder can be called. A fork may have left behind the thread that held
 /// the loader's lock.
 pub fn may_unwind() -> bool {
-    !(crate::fork::has_lost_threads() && modules::unwinder_takes_loaders_lock())
+    !(sys::unix::HAS_LOST_THREADS.load(Relaxed) && modules::unwinder_takes_loaders_lock())
 }
 
 /// The FDE for the code at `address`. If that has none, it may be a neighbour's.

@@ -16,18 +16,19 @@ pub use no_scan::{
     visit_nearby_roots,
 };
 pub use os::{
-    TERMINALS_TAKE_COLOR, exit_at_once, map, notify_at_thread_end, page_size, spawn, std_is_shared,
-    stdout_is_terminal, thread_handle as thread_id, trap_if_debugged, trusted_variable, unmap,
-    write_stderr, write_stdout,
+    Stream, exit_at_once, map, notify_at_thread_end, page_size, spawn, std_is_shared,
+    thread_handle, thread_handle as thread_id, trap_if_debugged, trusted_variable, unmap,
 };
 #[cfg(any(not(unix), miri))]
 use plain as os;
 
 use super::ShortName;
+#[cfg(test)]
+pub use super::no_rules::test_stacks;
 pub use super::no_rules::{HAS_RULES, code_version, is_permanent_code, may_unwind, read_rule};
 #[cfg(all(unix, not(miri)))]
 use super::unix as os;
-use crate::memory::List;
+use crate::sys::List;
 
 pub type ThreadId = usize;
 
@@ -36,7 +37,12 @@ pub const MALLOC_POINTS_AT_BLOCKS: bool = false;
 /// The thread that started the tracker.
 static MAIN: AtomicUsize = AtomicUsize::new(0);
 
-pub fn install_hooks() {
+/// No code runs before `main` here, so the tracker starts at the first allocation.
+macro_rules! run_before_main {
+    ($function:path) => {};
+}
+
+pub fn watch_process() {
     MAIN.store(thread_id(), Relaxed);
     #[cfg(all(unix, not(miri)))]
     os::watch_threads_and_forks();
@@ -47,9 +53,7 @@ pub fn install_hooks() {
         }
         /// The program's own status cannot be known, so a failure replaces any.
         extern "C" fn at_exit() {
-            if let Some(failing) =
-                crate::exit::is_wanted().then(|| crate::exit::report(None)).flatten()
-            {
+            if let Some(failing) = super::hooks::exit().and_then(|exit| exit(None)) {
                 exit_at_once(failing);
             }
         }
@@ -82,7 +86,7 @@ pub fn short_thread_name() -> ShortName {
     [0; 16]
 }
 
-pub fn full_thread_name(_: &ShortName) -> Option<List<u8>> {
+pub unsafe fn full_thread_name(_: &ShortName, _: crate::sys::HoldBlock) -> Option<List<u8>> {
     #[allow(unused_mut)]
     let mut name = [0_u8; 64];
     #[cfg(any(target_vendor = "apple", all(target_os = "linux", target_env = "gnu")))]

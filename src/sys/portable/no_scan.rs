@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::scan::Obstacle;
+use crate::sys::Error;
 use crate::sys::{Context, KnownStacks, ThreadId, ThreadView};
 
 pub const HAS_SCAN: bool = false;
@@ -26,8 +26,8 @@ pub struct HeldHeap(());
 pub struct Reader;
 
 impl Reader {
-    pub fn open() -> Result<Self, Obstacle> {
-        Err(Obstacle::Unsupported)
+    pub fn open() -> Result<Self, Error> {
+        Err(Error::Unsupported)
     }
 
     pub fn read(&self, _: usize, _: &mut [usize]) -> bool {
@@ -45,16 +45,16 @@ impl World<'_> {
     pub fn with(
         _: &Reader,
         _: &dyn Fn(ThreadId) -> KnownStacks,
-        _: &mut dyn FnMut(&mut World<'_>) -> Result<(), Obstacle>,
-    ) -> Result<(), Obstacle> {
-        Err(Obstacle::Unsupported)
+        _: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        Err(Error::Unsupported)
     }
 
     pub fn threads(&self) -> std::iter::Empty<(ThreadId, ThreadView<'_>)> {
         match *self.0 {}
     }
 
-    pub fn is_final(&mut self) -> Result<bool, Obstacle> {
+    pub fn is_final(&mut self) -> Result<bool, Error> {
         match *self.0 {}
     }
 }
@@ -62,8 +62,8 @@ impl World<'_> {
 pub enum MemoryMap {}
 
 impl MemoryMap {
-    pub fn read(_: &Reader) -> Result<Self, Obstacle> {
-        Err(Obstacle::Unsupported)
+    pub fn read(_: &Reader) -> Result<Self, Error> {
+        Err(Error::Unsupported)
     }
 
     pub fn stack_around(&self, _: usize) -> Option<Range<usize>> {

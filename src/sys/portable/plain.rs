@@ -5,9 +5,7 @@ use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::ptr::NonNull;
 
-use crate::memory::List;
-
-pub const TERMINALS_TAKE_COLOR: bool = false;
+use crate::sys::List;
 
 pub fn page_size() -> usize {
     4096
@@ -44,20 +42,37 @@ pub fn exit_at_once(status: i32) -> ! {
     std::process::exit(status)
 }
 
-pub fn write_stderr(bytes: &[u8]) {
-    let _ = std::io::stderr().write_all(bytes);
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
 }
 
-pub fn write_stdout(bytes: &[u8]) -> std::io::Result<()> {
-    std::io::stdout().write_all(bytes)
+impl Stream {
+    pub const TERMINALS_TAKE_COLOR: bool = false;
+
+    pub fn is_terminal(self) -> bool {
+        false
+    }
+
+    pub fn write(self, bytes: &[u8]) -> std::io::Result<()> {
+        match self {
+            Self::Stdout => std::io::stdout().write_all(bytes),
+            Self::Stderr => std::io::stderr().write_all(bytes),
+        }
+    }
 }
 
-pub fn stdout_is_terminal() -> bool {
-    false
-}
-
+#[cfg(windows)]
 pub fn thread_handle() -> usize {
-    std::ptr::from_ref(crate::sys::local()).addr()
+    // SAFETY: it has no preconditions.
+    unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() as usize }
+}
+
+#[cfg(not(windows))]
+pub fn thread_handle() -> usize {
+    thread_local!(static ANCHOR: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+    ANCHOR.with(std::ptr::from_ref).addr()
 }
 
 pub fn spawn(prepare: fn(), work: Box<dyn FnOnce() + Send>) -> bool {

@@ -1,12 +1,14 @@
 //! What every Unix does in the same way.
 
 mod signals;
+mod streams;
 
 use std::ffi::{CStr, c_void};
-use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[cfg(target_os = "linux")]
 #[allow(unused_imports, reason = "the portable layer has no side stacks")]
@@ -16,10 +18,10 @@ pub use signals::{
     Handler, HandlerFn, accept_signal, defer_signals, knows_signal, reserve_signal,
     trap_if_debugged,
 };
-use signals::{SignalMask, discard_sigpipe};
+pub use streams::Stream;
 
-use super::{HELPER_STACK, HelperTask};
-use crate::memory::List;
+use super::{HELPER_STACK, HelperTask, hooks};
+use crate::sys::List;
 
 pub fn page_size() -> usize {
     // SAFETY: it has no preconditions.
@@ -67,41 +69,22 @@ pub fn exit_at_once(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Writes past std's lock, which another thread may hold for ever, and past the test harness.
-pub fn write_stderr(bytes: &[u8]) {
-    let _ = write_stream(libc::STDERR_FILENO, bytes);
-}
-
-/// Gives up on a stream that is closed or broken, or that takes nothing for ten seconds.
-fn write_stream(descriptor: i32, mut bytes: &[u8]) -> io::Result<()> {
-    // A pipe takes this much without blocking once it is ready for any.
-    const PIECE: usize = 512;
-    // SAFETY: `set` points at a set.
-    let _mask = SignalMask::block(|set| unsafe { libc::sigaddset(set, libc::SIGPIPE) });
-    while !bytes.is_empty() {
-        let mut request = libc::pollfd { fd: descriptor, events: libc::POLLOUT, revents: 0 };
-        // SAFETY: the request and the bytes are valid for these lengths.
-        let written = unsafe {
-            match libc::poll(&raw mut request, 1, 10_000) {
-                0 => return Err(io::ErrorKind::TimedOut.into()),
-                _ => libc::write(descriptor, bytes.as_ptr().cast(), bytes.len().min(PIECE)),
-            }
-        };
-        let error = io::Error::last_os_error();
-        match (usize::try_from(written), error.raw_os_error()) {
-            (Ok(written @ 1..), _) => bytes = &bytes[written..],
-            (Err(_), Some(libc::EINTR | libc::EAGAIN)) => {}
-            _ => {
-                discard_sigpipe();
-                return Err(error);
-            }
-        }
-    }
-    Ok(())
-}
+/// Set in a process that was forked while other threads ran, whose locks may be held for ever.
+pub static HAS_LOST_THREADS: AtomicBool = AtomicBool::new(false);
 
 pub fn watch_threads_and_forks() {
-    use crate::fork::{before, in_child, in_parent};
+    extern "C" fn before() {
+        hooks::installed().inspect(|hooks| (hooks.before_fork)());
+    }
+    extern "C" fn in_parent() {
+        hooks::installed().inspect(|hooks| (hooks.after_fork_in_parent)());
+    }
+    extern "C" fn in_child() {
+        // SAFETY: the C library calls this in the child, before `fork` returns.
+        let has_lost_threads =
+            hooks::installed().is_some_and(|hooks| unsafe { (hooks.after_fork_in_child)() });
+        HAS_LOST_THREADS.fetch_or(has_lost_threads, Relaxed);
+    }
 
     watch_thread_ends();
     // glibc's `pthread_atfork` ties the handlers to our module, and drops them early in `exit`,
@@ -132,11 +115,8 @@ static THREAD_END: OnceLock<libc::pthread_key_t> = OnceLock::new();
 /// Runs again in later rounds of destructors, so as to come after the program's own.
 unsafe extern "C" fn at_thread_end(rounds_left: *mut c_void) {
     match rounds_left.addr() {
-        1 => {
-            crate::thread::local().end();
-            // SAFETY: the C library calls this from no code of ours.
-            unsafe { super::locals::release_local() };
-        }
+        // SAFETY: the C library calls this from no code of ours.
+        1 => unsafe { hooks::thread_end() },
         rounds_left => set_rounds_left(rounds_left - 1),
     }
 }
@@ -156,7 +136,7 @@ fn watch_thread_ends() {
     }
 }
 
-/// Has `Local::end` called when the current thread ends.
+/// Has the hook called when the current thread ends.
 pub fn notify_at_thread_end() {
     set_rounds_left(3);
 }
@@ -181,18 +161,6 @@ pub fn spawn(prepare: fn(), work: Box<dyn FnOnce() + Send>) -> bool {
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
         error == 0
     })
-}
-
-pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
-    write_stream(libc::STDOUT_FILENO, bytes)
-}
-
-pub const TERMINALS_TAKE_COLOR: bool = true;
-
-/// Asking std would make it allocate stdout's buffer, which the program then would not.
-pub fn stdout_is_terminal() -> bool {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::isatty(libc::STDOUT_FILENO) == 1 }
 }
 
 /// The last thing that std does to start a thread is to give it a stack for the handler of stack
@@ -234,6 +202,7 @@ pub fn std_is_shared() -> bool {
     module_of(std::process::abort as *const ()) != module_of(std_is_shared as *const ())
 }
 
+/// Tells running threads apart with no system call. It stays the same in a forked child.
 pub fn thread_handle() -> usize {
     // SAFETY: it has no preconditions.
     unsafe { libc::pthread_self() as usize }

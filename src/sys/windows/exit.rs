@@ -16,7 +16,7 @@ use windows_sys::Win32::System::LibraryLoader::GetModuleHandleW;
 use windows_sys::Win32::System::Memory::{PAGE_READWRITE, VirtualProtect};
 use windows_sys::Win32::System::SystemServices::{IMAGE_DOS_HEADER, IMAGE_IMPORT_DESCRIPTOR};
 
-use crate::sys::RootFrame;
+use crate::sys::{RootFrame, hooks};
 
 type Exit = unsafe extern "system" fn(i32) -> !;
 
@@ -30,7 +30,7 @@ unsafe extern "system" fn replacement<const WHICH: usize>(status: i32) -> ! {
         exit: REPLACEMENTS[WHICH] as usize,
         above: (&raw const marker).addr(),
     };
-    let failing = crate::exit::is_wanted().then(|| crate::exit::report(Some(roots))).flatten();
+    let failing = hooks::exit().and_then(|exit| exit(Some(roots)));
     // SAFETY: the original was stored before this could be called, and has this signature.
     unsafe {
         std::mem::transmute::<usize, Exit>(ORIGINALS[WHICH].load(Relaxed))(

@@ -9,7 +9,7 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 use windows_sys::Win32::System::Memory::{MEM_DECOMMIT, VirtualFree};
 
-use crate::sys::Fault;
+use crate::sys::{Fault, hooks};
 
 pub unsafe fn make_inaccessible(start: NonNull<u8>, length: usize) -> bool {
     // SAFETY: the caller gives these pages up. Their addresses stay reserved.
@@ -31,8 +31,8 @@ unsafe extern "system" fn on_exception(exception: *mut EXCEPTION_POINTERS) -> i3
     // SAFETY: Windows passes valid pointers.
     let (record, context) =
         unsafe { (&*(*exception).ExceptionRecord, &*(*exception).ContextRecord) };
-    if record.ExceptionCode == EXCEPTION_ACCESS_VIOLATION {
-        crate::heap::end_on_fault(Fault {
+    if let (EXCEPTION_ACCESS_VIOLATION, Some(hooks)) = (record.ExceptionCode, hooks::installed()) {
+        (hooks.fault)(Fault {
             address: record.ExceptionInformation[1],
             is_write: record.ExceptionInformation[0] == 1,
             instruction: context.Rip as usize,

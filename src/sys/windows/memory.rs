@@ -16,9 +16,9 @@ use windows_sys::Win32::System::SystemServices::{
 };
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
-use crate::memory::List;
-use crate::scan::{Obstacle, visit_gaps};
 use crate::sys::AreaVisitor;
+use crate::sys::List;
+use crate::sys::{Error, visit_gaps};
 
 /// It is fixed on x86-64.
 pub fn page_size() -> usize {
@@ -87,7 +87,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open() -> Result<Self, Obstacle> {
+    pub fn open() -> Result<Self, Error> {
         Ok(Self { last_readable: Cell::new((0, 0)) })
     }
 
@@ -120,7 +120,7 @@ impl Reader {
 }
 
 /// The free blocks of the process's heap, in order. They are full of stale pointers.
-fn free_blocks() -> Result<List<Range<usize>>, Obstacle> {
+fn free_blocks() -> Result<List<Range<usize>>, Error> {
     const NOT_FREE: u32 =
         PROCESS_HEAP_REGION | PROCESS_HEAP_UNCOMMITTED_RANGE | PROCESS_HEAP_ENTRY_BUSY;
     let (mut free, mut entry) = (List::new(), PROCESS_HEAP_ENTRY::default());
@@ -140,14 +140,14 @@ pub struct MemoryMap {
 }
 
 impl MemoryMap {
-    pub fn read(_: &Reader) -> Result<Self, Obstacle> {
+    pub fn read(_: &Reader) -> Result<Self, Error> {
         let free = free_blocks()?;
         let areas =
             || Region::all_from(0).filter(Region::may_hold_pointers).map(|region| region.range());
         // Growing the list would unmap memory that it has listed.
         let mut list = List::with_capacity(areas().count() + 64)?;
         areas().try_for_each(|area| list.push_reserved(area))?;
-        if list.is_empty() { Err(Obstacle::NoProcessInfo) } else { Ok(Self { areas: list, free }) }
+        if list.is_empty() { Err(Error::NoProcessInfo) } else { Ok(Self { areas: list, free }) }
     }
 
     /// The whole of the stack that `stack_pointer` is in, if it has a thread's guard page.

@@ -14,39 +14,41 @@ mod world;
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use memory::{MemoryMap, Reader, is_readable, map, page_size, prefer_huge_pages, unmap};
 pub use modules::{module_of, std_is_shared, visit_nearby_roots};
-pub use process::{
-    exit_at_once, stdout_is_terminal, trap_if_debugged, trusted_variable, write_stderr,
-    write_stdout,
-};
+pub use process::{Stream, exit_at_once, trap_if_debugged, trusted_variable};
 pub use switch::call_on_stack;
 pub use thread::{
     ThreadId, dead_stack, full_thread_name, is_awake, is_main_thread, notify_at_thread_end,
-    short_thread_name, spawn, stack_bounds, std_is_starting_thread, thread_id,
+    short_thread_name, spawn, stack_bounds, std_is_starting_thread, thread_handle, thread_id,
 };
 pub use unwind::visit_frames;
 pub use world::{HeldHeap, World};
 
+#[cfg(test)]
+pub use super::no_rules::test_stacks;
 pub use super::no_rules::{HAS_RULES, code_version, is_permanent_code, may_unwind, read_rule};
 
 pub const HAS_SCAN: bool = true;
 /// The heap's lists of free blocks point at where the next block will start.
 pub const MALLOC_POINTS_AT_BLOCKS: bool = true;
-/// A console takes colour only once a program has asked it to.
-pub const TERMINALS_TAKE_COLOR: bool = false;
 
-pub fn install_hooks() {
+pub fn watch_process() {
     thread::note_main_thread();
     exit::intercept();
 }
 
-#[used]
-#[unsafe(link_section = ".CRT$XCU")]
-static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn before_main() {
-        crate::start::is_global_allocator();
-    }
-    before_main
-};
+/// Calls a function before `main`, or when our library is loaded.
+macro_rules! run_before_main {
+    ($function:path) => {
+        #[used]
+        #[unsafe(link_section = ".CRT$XCU")]
+        static BEFORE_MAIN: extern "C" fn() = {
+            extern "C" fn before_main() {
+                $function();
+            }
+            before_main
+        };
+    };
+}
 
 pub fn stack_holds_thread_locals() -> bool {
     false

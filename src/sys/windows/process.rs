@@ -14,7 +14,7 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 use windows_sys::Win32::System::Environment::GetEnvironmentVariableW;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
 
-use crate::memory::List;
+use crate::sys::List;
 
 pub fn to_utf8(wide: &[u16]) -> Option<List<u8>> {
     let mut bytes = List::with_capacity(3 * wide.len()).ok()?;
@@ -70,9 +70,7 @@ fn write_stream(stream: STD_HANDLE, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Also writes to the debugger's output, where the CRT's users look.
-pub fn write_stderr(bytes: &[u8]) {
-    let _ = write_stream(STD_ERROR_HANDLE, bytes);
+fn write_to_debugger(bytes: &[u8]) {
     // Listeners share a buffer of 4 KiB.
     let mut terminated = [0; 1024];
     for piece in bytes.chunks(terminated.len() - 1) {
@@ -83,11 +81,34 @@ pub fn write_stderr(bytes: &[u8]) {
     }
 }
 
-pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
-    write_stream(STD_OUTPUT_HANDLE, bytes)
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
 }
 
-pub fn stdout_is_terminal() -> bool {
-    // SAFETY: the mode is valid for writing.
-    unsafe { GetConsoleMode(GetStdHandle(STD_OUTPUT_HANDLE), &mut 0) != 0 }
+impl Stream {
+    /// A console takes colour only once a program has asked it to.
+    pub const TERMINALS_TAKE_COLOR: bool = false;
+
+    fn id(self) -> STD_HANDLE {
+        match self {
+            Self::Stdout => STD_OUTPUT_HANDLE,
+            Self::Stderr => STD_ERROR_HANDLE,
+        }
+    }
+
+    pub fn is_terminal(self) -> bool {
+        // SAFETY: the mode is valid for writing.
+        unsafe { GetConsoleMode(GetStdHandle(self.id()), &mut 0) != 0 }
+    }
+
+    /// What goes to stderr also goes to the debugger's output, where the CRT's users look.
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        let outcome = write_stream(self.id(), bytes);
+        if matches!(self, Self::Stderr) {
+            write_to_debugger(bytes);
+        }
+        outcome
+    }
 }

@@ -13,7 +13,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::process::to_utf8;
-use crate::memory::List;
+use crate::sys::List;
 use crate::sys::{HELPER_STACK, HelperTask, ShortName};
 
 pub type ThreadId = u32;
@@ -24,6 +24,10 @@ static MAIN: AtomicU32 = AtomicU32::new(0);
 pub fn thread_id() -> ThreadId {
     // SAFETY: it has no preconditions.
     unsafe { GetCurrentThreadId() }
+}
+
+pub fn thread_handle() -> usize {
+    thread_id() as usize
 }
 
 pub fn note_main_thread() {
@@ -61,7 +65,7 @@ pub fn short_thread_name() -> ShortName {
     [0; 16]
 }
 
-pub fn full_thread_name(_: &ShortName) -> Option<List<u8>> {
+pub unsafe fn full_thread_name(_: &ShortName, _: crate::sys::HoldBlock) -> Option<List<u8>> {
     let mut wide = null_mut();
     // SAFETY: on success the description is a terminated string, which we are to free.
     unsafe {
@@ -82,10 +86,9 @@ pub fn full_thread_name(_: &ShortName) -> Option<List<u8>> {
 static ON_THREAD_EVENT: extern "system" fn(*mut c_void, u32, *mut c_void) = {
     extern "system" fn on_event(_: *mut c_void, reason: u32, _: *mut c_void) {
         const DLL_THREAD_DETACH: u32 = 3;
-        if reason == DLL_THREAD_DETACH && crate::options::are_set() {
-            crate::sys::local().end();
+        if reason == DLL_THREAD_DETACH {
             // SAFETY: the loader calls this from no code of ours.
-            unsafe { crate::sys::locals::release_local() };
+            unsafe { crate::sys::hooks::thread_end() };
         }
     }
     on_event

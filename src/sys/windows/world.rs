@@ -20,9 +20,9 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::{Reader, ThreadId, thread_id, unwind};
-use crate::memory::List;
-use crate::scan::{Obstacle, PATIENCE};
+use crate::sys::List;
 use crate::sys::{self, Context, KnownStacks, ThreadView};
+use crate::sys::{Error, STOP_TIMEOUT};
 
 /// Resumes its thread when it is dropped.
 struct Suspension(OwnedHandle);
@@ -65,12 +65,12 @@ pub struct World<'a> {
 }
 
 impl World<'_> {
-    /// Stops every other thread, and runs `work`. The table must be frozen, which holds the heap too.
+    /// Stops every other thread, and runs `work`. The table must be locked, which holds the heap too.
     pub fn with(
         _: &Reader,
         _: &dyn Fn(ThreadId) -> KnownStacks,
-        work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Obstacle>,
-    ) -> Result<(), Obstacle> {
+        work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut world = World { threads: List::new(), borrows: PhantomData };
         // It goes on until no new thread has appeared.
         loop {
@@ -93,12 +93,12 @@ impl World<'_> {
         })
     }
 
-    pub fn is_final(&mut self) -> Result<bool, Obstacle> {
+    pub fn is_final(&mut self) -> Result<bool, Error> {
         Ok(true)
     }
 }
 
-fn thread_ids() -> Result<List<ThreadId>, Obstacle> {
+fn thread_ids() -> Result<List<ThreadId>, Error> {
     let mut ids = List::new();
     let mut entry =
         THREADENTRY32 { dwSize: size_of::<THREADENTRY32>() as u32, ..Default::default() };
@@ -106,7 +106,7 @@ fn thread_ids() -> Result<List<ThreadId>, Obstacle> {
     unsafe {
         let snapshot = Some(CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0))
             .filter(|&handle| handle != INVALID_HANDLE_VALUE);
-        let snapshot = OwnedHandle::from_raw_handle(snapshot.ok_or(Obstacle::NoProcessInfo)?);
+        let snapshot = OwnedHandle::from_raw_handle(snapshot.ok_or(Error::NoProcessInfo)?);
         let mut found = Thread32First(snapshot.as_raw_handle(), &raw mut entry);
         while found != 0 {
             // A snapshot has the threads of every process.
@@ -119,7 +119,7 @@ fn thread_ids() -> Result<List<ThreadId>, Obstacle> {
     Ok(ids)
 }
 
-fn suspend(id: ThreadId) -> Result<Option<Stopped>, Obstacle> {
+fn suspend(id: ThreadId) -> Result<Option<Stopped>, Error> {
     // SAFETY: the new handle has no other owner.
     unsafe {
         let raw =
@@ -128,14 +128,14 @@ fn suspend(id: ThreadId) -> Result<Option<Stopped>, Obstacle> {
             return if GetLastError() == ERROR_INVALID_PARAMETER {
                 Ok(None)
             } else {
-                Err(Obstacle::ThreadWouldNotStop)
+                Err(Error::ThreadWouldNotStop)
             };
         }
         let handle = OwnedHandle::from_raw_handle(raw);
         // A thread that is ending can be neither suspended nor read.
-        let has_ended = || match WaitForSingleObject(raw, PATIENCE.as_millis() as u32) {
+        let has_ended = || match WaitForSingleObject(raw, STOP_TIMEOUT.as_millis() as u32) {
             WAIT_OBJECT_0 => Ok(None),
-            _ => Err(Obstacle::ThreadWouldNotStop),
+            _ => Err(Error::ThreadWouldNotStop),
         };
         if SuspendThread(raw) == u32::MAX {
             return has_ended();
@@ -151,7 +151,7 @@ fn suspend(id: ThreadId) -> Result<Option<Stopped>, Obstacle> {
 }
 
 /// Suspension is only requested, and this waits for it. `None` if the thread cannot be read.
-fn read_registers(thread: &Suspension) -> Result<Option<(Context, List<usize>)>, Obstacle> {
+fn read_registers(thread: &Suspension) -> Result<Option<(Context, List<usize>)>, Error> {
     /// The upper halves of YMM, the upper halves of ZMM, ZMM 16 to 31, and APX's general registers.
     const FEATURES: [u32; 4] = [2, 6, 7, 19];
     let wanted = FEATURES.iter().map(|feature| 1 << feature).sum::<u64>();
@@ -167,7 +167,7 @@ fn read_registers(thread: &Suspension) -> Result<Option<(Context, List<usize>)>,
             == 0
             || (features != 0 && SetXStateFeaturesMask(registers, features) == 0)
         {
-            return Err(Obstacle::ThreadWouldNotStop);
+            return Err(Error::ThreadWouldNotStop);
         } else if GetThreadContext(thread.0.as_raw_handle(), registers) == 0 {
             return Ok(None);
         }

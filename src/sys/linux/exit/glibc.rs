@@ -11,7 +11,7 @@ unsafe extern "C" {
 #[unsafe(link_section = ".fini_array")]
 static FINALISER: extern "C" fn() = {
     extern "C" fn register() {
-        if crate::exit::is_wanted() {
+        if crate::sys::hooks::exit().is_some() {
             // SAFETY: the handler stays loaded, since our module is pinned.
             unsafe { on_exit(at_exit, std::ptr::null_mut()) };
         }

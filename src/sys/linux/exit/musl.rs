@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::lock::Backoff;
+use crate::sys::Backoff;
 
 /// The lowest priority runs last, and then only the flush of C's streams is left.
 #[used]
@@ -10,7 +10,7 @@ use crate::lock::Backoff;
 static FINALISER: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
-    let Some(failing) = crate::exit::is_wanted().then(super::report).flatten() else { return };
+    let Some(failing) = super::report() else { return };
     // SAFETY: the copy only closes its own descriptors, so that its flush writes nothing, and then
     // goes on exiting. With no signal to send when it ends, the program cannot notice it.
     unsafe {

@@ -134,7 +134,7 @@ impl Registers {
     pub fn replay(&mut self, call: &Syscall) -> Option<(usize, usize)> {
         const RESTART_UNLESS_HANDLED: usize = -514_isize as usize;
         self.rax = RESTART_UNLESS_HANDLED;
-        if is_replayed(call.address) || !sys::is_readable(self.rsp - REPLAY_FRAME) {
+        if is_replayed(call.address) || !sys::linux::is_readable(self.rsp - REPLAY_FRAME) {
             return None;
         }
         self.rsp -= REPLAY_FRAME;

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use super::reserved::{Loan, RESERVED};
 use super::{Stopped, waits};
-use crate::memory::{List, OutOfMemory};
 use crate::sys::linux::procfs::Syscall;
 use crate::sys::linux::registers::Interrupted;
 use crate::sys::unix::{Handler, HandlerFn, errno};
 use crate::sys::{self, ThreadId, thread_id};
+use crate::sys::{List, OutOfMemory};
 
 /// Debuggers pass it on silently, and by default it is ignored.
 pub const SIGNAL: i32 = libc::SIGURG;
@@ -70,7 +70,7 @@ fn futex(operation: i32, value: u32) {
     unsafe { libc::syscall(libc::SYS_futex, SESSION.as_ptr(), operation, value, 0_usize) };
 }
 
-/// Threads stay stopped until this is dropped. A freeze ensures that there is one at a time.
+/// Threads stay stopped until this is dropped. A `lock_all` ensures that there is one at a time.
 pub struct Session {
     _handler: Handler,
     loan: Option<Loan>,
@@ -99,7 +99,7 @@ impl Session {
         let mailbox = match mailboxes().find(|mailbox| mailbox.state.load(Acquire) == FREE) {
             Some(mailbox) => mailbox,
             None => {
-                let (mut fresh, older) = (List::new(), MAILBOXES.load(Relaxed));
+                let (mut fresh, older) = (List::<_>::new(), MAILBOXES.load(Relaxed));
                 let (state, frame) = (FREE.into(), AtomicPtr::default());
                 fresh.push(Mailbox { state, frame, replay: None.into(), older })?;
                 let fresh = &fresh.leak()[0];

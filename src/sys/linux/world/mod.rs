@@ -11,6 +11,7 @@ mod signal_choice;
 mod tracer;
 mod waits;
 
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use handler::{Mailbox, Session};
@@ -22,18 +23,18 @@ use super::procfs::{self, Activity, State, Status, Syscall, Tasks};
 use super::registers::{RED_ZONE, is_replayed};
 use super::sandbox::Filter;
 use super::{Reader, ThreadId, thread_id};
-use crate::lock::{Backoff, Mutex};
-use crate::memory::{List, OutOfMemory};
-use crate::scan::{Obstacle, PATIENCE};
+use crate::sys::Backoff;
 use crate::sys::{Context, Frame, KnownStacks, ThreadView};
+use crate::sys::{Error, STOP_TIMEOUT};
+use crate::sys::{List, OutOfMemory};
 
 /// How often marking may be repeated because a thread that was left asleep woke.
 const MAX_ROUNDS: u32 = 8;
 /// How long to wait for a thread to leave a wait that must not be interrupted.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// The registers of the threads whose waits scans have made again. Only a scan locks it, so it
-/// needs no place in a freeze.
+/// The registers of the threads whose waits scans have made again. Only a scan locks it, and neither
+/// another scan nor a fork runs meanwhile, so no thread ever waits for it.
 static REPLAYED: Mutex<List<(ThreadId, Stopped)>> = Mutex::new(List::new());
 
 /// All the registers of a thread.
@@ -55,12 +56,12 @@ impl Stopped {
 }
 
 /// What `/proc` said of a thread at one moment.
-struct Sighting {
+struct Snapshot {
     status: Status,
     activity: Activity,
 }
 
-impl Sighting {
+impl Snapshot {
     fn call(&self) -> Option<Syscall> {
         if let Activity::Waiting(call) = self.activity { Some(call) } else { None }
     }
@@ -76,7 +77,7 @@ struct Sleep {
     callers: [usize; 8],
 }
 
-enum Grip {
+enum StopHandle {
     Traced(Tracee),
     Signalled(&'static Mailbox),
 }
@@ -85,8 +86,8 @@ enum Thread {
     New,
     /// Left alone in the first round. If it was asleep, `/proc` gave a part of its context.
     Undisturbed(Option<Context>),
-    Asked(Grip, Option<Sleep>),
-    Stopped(#[allow(dead_code, reason = "it holds the thread still")] Grip, Stopped),
+    Asked(StopHandle, Option<Sleep>),
+    Stopped(#[allow(dead_code, reason = "it holds the thread still")] StopHandle, Stopped),
     /// Asleep in a wait that an earlier scan made again, so with the registers that it had then.
     StillAsleep(Sleep, Stopped),
     Gone,
@@ -101,7 +102,7 @@ enum Method {
 }
 
 /// What stays the same while a scan tries one way after another.
-struct Setting<'a> {
+struct Shared<'a> {
     tasks: Option<Tasks>,
     reader: &'a Reader,
     stacks_of: &'a dyn Fn(ThreadId) -> KnownStacks,
@@ -110,7 +111,7 @@ struct Setting<'a> {
     is_emulated: bool,
 }
 
-impl Setting<'_> {
+impl Shared<'_> {
     fn callers(&self, call: &Syscall) -> [usize; 8] {
         let mut words = [0; 8];
         self.reader.read(call.stack_pointer, &mut words);
@@ -119,7 +120,7 @@ impl Setting<'_> {
 }
 
 pub struct World<'a> {
-    setting: &'a Setting<'a>,
+    shared: &'a Shared<'a>,
     /// In order of id.
     threads: List<(ThreadId, Thread)>,
     method: Method,
@@ -129,18 +130,18 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     /// Stops the threads that cannot notice, and runs `work`, perhaps in a helper process and perhaps
-    /// more than once. The table must be frozen.
+    /// more than once. The table must be locked.
     pub fn with(
         reader: &Reader,
         stacks_of: &dyn Fn(ThreadId) -> KnownStacks,
-        work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Obstacle>,
-    ) -> Result<(), Obstacle> {
-        let status = Status::current().ok_or(Obstacle::NoProcessInfo)?;
+        work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let status = Status::current().ok_or(Error::NoProcessInfo)?;
         let (filter, is_alone) = (Filter::of(&status), status.threads == Some(1));
         if filter == Filter::Own && !is_alone {
-            return Err(Obstacle::Sandboxed);
+            return Err(Error::Sandboxed);
         }
-        let setting = Setting {
+        let shared = Shared {
             tasks: (!is_alone).then(Tasks::open).transpose()?,
             reader,
             stacks_of,
@@ -151,23 +152,23 @@ impl<'a> World<'a> {
         let mut run = |method| {
             let threads = List::new();
             let mut world =
-                World { setting: &setting, threads, method, rounds: 0, was_refused: false };
+                World { shared: &shared, threads, method, rounds: 0, was_refused: false };
             let outcome = world.settle().and_then(|()| work(&mut world));
             (!world.was_refused).then_some(outcome)
         };
         let mut trace = || {
             // This stands if the helper is killed.
-            let mut outcome = Some(Err(Obstacle::ThreadWouldNotStop));
+            let mut outcome = Some(Err(Error::ThreadWouldNotStop));
             tracer::in_helper_process(&mut || outcome = run(Method::Tracer)).then_some(outcome)?
         };
         let may_trace = !is_alone
             && filter == Filter::None
             && status.is_traced != Some(true)
-            && !setting.is_emulated;
+            && !shared.is_emulated;
         let traced =
             may_trace.then(|| trace().or_else(|| YamaException::new().and_then(|_on| trace())));
         let fallback = if is_alone { Method::None } else { Method::Signals(None) };
-        traced.flatten().or_else(|| run(fallback)).unwrap_or(Err(Obstacle::ThreadWouldNotStop))
+        traced.flatten().or_else(|| run(fallback)).unwrap_or(Err(Error::ThreadWouldNotStop))
     }
 
     pub fn threads(&self) -> impl Iterator<Item = (ThreadId, ThreadView<'_>)> {
@@ -183,7 +184,7 @@ impl<'a> World<'a> {
 
     /// Whether what marking saw is final. It is not if a thread was left alone, or has woken. Then
     /// that thread is stopped, and marking must be repeated.
-    pub fn is_final(&mut self) -> Result<bool, Obstacle> {
+    pub fn is_final(&mut self) -> Result<bool, Error> {
         let mut is_final = true;
         for at in 0..self.threads.len() {
             let is_loose = match &self.threads[at] {
@@ -197,19 +198,19 @@ impl<'a> World<'a> {
         }
         self.rounds += 1;
         if self.rounds > MAX_ROUNDS {
-            return Err(Obstacle::ThreadWouldNotStop);
+            return Err(Error::ThreadWouldNotStop);
         } else if !is_final {
             self.settle()?;
         }
         Ok(is_final)
     }
 
-    fn tasks(&self) -> Result<&'a Tasks, Obstacle> {
-        self.setting.tasks.as_ref().ok_or(Obstacle::NoProcessInfo)
+    fn tasks(&self) -> Result<&'a Tasks, Error> {
+        self.shared.tasks.as_ref().ok_or(Error::NoProcessInfo)
     }
 
     /// Goes on until every thread is accounted for, and no new one has appeared.
-    fn settle(&mut self) -> Result<(), Obstacle> {
+    fn settle(&mut self) -> Result<(), Error> {
         let (started, mut backoff, mut outcome) = (Instant::now(), Backoff::default(), Ok(()));
         while !matches!(self.method, Method::None) {
             let waited = started.elapsed();
@@ -219,19 +220,19 @@ impl<'a> World<'a> {
                 let id = self.threads[at].0;
                 let next = match std::mem::replace(&mut self.threads[at].1, Thread::Gone) {
                     Thread::New if outcome.is_ok() => self.approach(id, waited),
-                    Thread::Asked(grip, sleep) => self.poll(id, grip, sleep),
+                    Thread::Asked(handle, sleep) => self.poll(id, handle, sleep),
                     other => Ok(other),
                 };
                 match next {
                     Ok(next) => self.threads[at].1 = next,
-                    Err(obstacle) => outcome = Err(obstacle),
+                    Err(error) => outcome = Err(error),
                 }
                 has_new |= matches!(self.threads[at].1, Thread::New) && outcome.is_ok();
                 has_asked |= matches!(self.threads[at].1, Thread::Asked(..));
             }
             if has_new || has_asked {
-                if waited > PATIENCE {
-                    return Err(Obstacle::ThreadWouldNotStop);
+                if waited > STOP_TIMEOUT {
+                    return Err(Error::ThreadWouldNotStop);
                 }
                 backoff.wait();
             } else if outcome.is_err() || !self.add_new_threads()? {
@@ -241,11 +242,11 @@ impl<'a> World<'a> {
         outcome
     }
 
-    fn add_new_threads(&mut self) -> Result<bool, Obstacle> {
-        let (known, own_id, ids) = (self.threads.len(), self.setting.own_id, self.tasks()?.ids()?);
+    fn add_new_threads(&mut self) -> Result<bool, Error> {
+        let (known, own_id, ids) = (self.threads.len(), self.shared.own_id, self.tasks()?.ids()?);
         // Mounted for another PID namespace, `/proc` would list ids that mean nothing here.
         if !ids.contains(&own_id) {
-            return Err(Obstacle::NoProcessInfo);
+            return Err(Error::NoProcessInfo);
         }
         // Threads that were left running can start others without end, so those are left alone too.
         let is_running = |thread: &(_, _)| matches!(thread.1, Thread::Undisturbed(_));
@@ -260,14 +261,14 @@ impl<'a> World<'a> {
         Ok(self.threads.len() > known && !leaves_alone)
     }
 
-    fn sight(&self, id: ThreadId) -> Result<Option<Sighting>, Obstacle> {
+    fn snapshot_of(&self, id: ThreadId) -> Result<Option<Snapshot>, Error> {
         let tasks = self.tasks()?;
         let activity =
-            || if self.setting.is_emulated { Activity::Unknown } else { tasks.activity(id) };
-        Ok(tasks.status(id)?.map(|status| Sighting { status, activity: activity() }))
+            || if self.shared.is_emulated { Activity::Unknown } else { tasks.activity(id) };
+        Ok(tasks.status(id)?.map(|status| Snapshot { status, activity: activity() }))
     }
 
-    fn is_still_in(&self, id: ThreadId, sleep: &Sleep) -> Result<bool, Obstacle> {
+    fn is_still_in(&self, id: ThreadId, sleep: &Sleep) -> Result<bool, Error> {
         let tasks = self.tasks()?;
         let has_not_woken = |status: Status| {
             status.state != State::Running
@@ -279,108 +280,108 @@ impl<'a> World<'a> {
     }
 
     /// Asks a thread to stop, if that is called for and does no harm.
-    fn approach(&mut self, id: ThreadId, waited: Duration) -> Result<Thread, Obstacle> {
-        let Some(sighting) = self.sight(id)? else { return Ok(Thread::Gone) };
-        let sleep = sighting.call().map(|call| Sleep {
+    fn approach(&mut self, id: ThreadId, waited: Duration) -> Result<Thread, Error> {
+        let Some(snapshot) = self.snapshot_of(id)? else { return Ok(Thread::Gone) };
+        let sleep = snapshot.call().map(|call| Sleep {
             call,
-            sleeps: sighting.status.sleeps,
-            callers: self.setting.callers(&call),
+            sleeps: snapshot.status.sleeps,
+            callers: self.shared.callers(&call),
         });
         if let Some(sleep) = sleep.filter(|sleep| is_replayed(sleep.call.address)) {
-            let mut replayed = REPLAYED.lock();
+            let mut replayed = REPLAYED.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(at) = replayed.iter().position(|entry| entry.0 == id) {
                 return Ok(Thread::StillAsleep(sleep, replayed.remove(at).1));
             }
         }
-        let effect = sighting.call().map_or(Effect::Resumed, |call| waits::effect_on(&call));
+        let effect = snapshot.call().map_or(Effect::Resumed, |call| waits::effect_on(&call));
         // Even the call by which the kernel resumes a wait may be one that its filter forbids.
-        let is_sandboxed = Filter::of(&sighting.status) == Filter::Own;
+        let is_sandboxed = Filter::of(&snapshot.status) == Filter::Own;
         let is_traced = matches!(self.method, Method::Tracer);
         if self.rounds == 0 && (!is_traced || is_sandboxed || effect != Effect::Resumed) {
-            return Ok(Thread::Undisturbed(sighting.call().map(|call| {
+            return Ok(Thread::Undisturbed(snapshot.call().map(|call| {
                 let frame = Frame { stack_pointer: call.stack_pointer, ..Frame::default() };
                 Context::new(frame, RED_ZONE, call.arguments)
             })));
         } else if is_sandboxed {
-            return Err(Obstacle::Sandboxed);
+            return Err(Error::Sandboxed);
         }
-        let grip = match effect {
+        let handle = match effect {
             Effect::CutShort => None,
             _ if is_traced => return self.seize(id, sleep),
             // The callers have to be those of this very call.
             _ if sleep.map_or(Ok(false), |sleep| self.is_still_in(id, &sleep).map(|is| !is))? => {
                 return Ok(Thread::New);
             }
-            _ => self.signal(id, &sighting)?,
+            _ => self.signal(id, &snapshot)?,
         };
-        let is_asleep = sighting.status.state == State::Sleeping;
-        match grip {
-            Some(grip) => Ok(Thread::Asked(grip, sleep)),
-            None if self.is_emulators_own(id, &sighting) => Ok(Thread::Gone),
-            None if is_asleep && waited > SLEEPER_TIMEOUT => Err(Obstacle::ThreadWouldNotStop),
+        let is_asleep = snapshot.status.state == State::Sleeping;
+        match handle {
+            Some(handle) => Ok(Thread::Asked(handle, sleep)),
+            None if self.is_emulators_own(id, &snapshot) => Ok(Thread::Gone),
+            None if is_asleep && waited > SLEEPER_TIMEOUT => Err(Error::ThreadWouldNotStop),
             // Threads block signals for a moment as they start and end, and waits do end.
             None => Ok(Thread::New),
         }
     }
 
     /// An emulator has a thread of its own, which sleeps with every signal blocked.
-    fn is_emulators_own(&self, id: ThreadId, thread: &Sighting) -> bool {
-        self.setting.is_emulated
+    fn is_emulators_own(&self, id: ThreadId, thread: &Snapshot) -> bool {
+        self.shared.is_emulated
             && thread.status.state == State::Sleeping
-            && (self.setting.stacks_of)(id).own.is_empty()
+            && (self.shared.stacks_of)(id).own.is_empty()
     }
 
-    fn seize(&mut self, id: ThreadId, sleep: Option<Sleep>) -> Result<Thread, Obstacle> {
+    fn seize(&mut self, id: ThreadId, sleep: Option<Sleep>) -> Result<Thread, Error> {
         match Tracee::seize(id) {
-            Some(tracee) => Ok(Thread::Asked(Grip::Traced(tracee), sleep)),
-            None if self.sight(id)?.is_none() => Ok(Thread::Gone),
+            Some(tracee) => Ok(Thread::Asked(StopHandle::Traced(tracee), sleep)),
+            None if self.snapshot_of(id)?.is_none() => Ok(Thread::Gone),
             None => {
                 self.was_refused = true;
-                Err(Obstacle::ThreadWouldNotStop)
+                Err(Error::ThreadWouldNotStop)
             }
         }
     }
 
-    fn signal(&mut self, id: ThreadId, thread: &Sighting) -> Result<Option<Grip>, Obstacle> {
-        let Setting { reader, stacks_of, filter, is_emulated, .. } = *self.setting;
+    fn signal(&mut self, id: ThreadId, thread: &Snapshot) -> Result<Option<StopHandle>, Error> {
+        let Shared { reader, stacks_of, filter, is_emulated, .. } = *self.shared;
         let chooser = Chooser { tasks: self.tasks()?, reader, filter, is_emulated };
         let Method::Signals(session) = &mut self.method else { return Ok(None) };
         let session = session.get_or_insert_with(Session::begin);
         let signal = chooser.signal_for(id, thread, &stacks_of(id), session);
-        Ok(signal.map(|signal| session.ask(id, signal)).transpose()?.map(Grip::Signalled))
+        Ok(signal.map(|signal| session.ask(id, signal)).transpose()?.map(StopHandle::Signalled))
     }
 
     fn poll(
         &mut self,
         id: ThreadId,
-        mut grip: Grip,
+        mut handle: StopHandle,
         sleep: Option<Sleep>,
-    ) -> Result<Thread, Obstacle> {
-        let setting = self.setting;
+    ) -> Result<Thread, Error> {
+        let shared = self.shared;
         // Asked only once the thread has stopped, when its stack can no longer change.
         let seen = || {
             sleep
-                .filter(|sleep| sleep.callers == setting.callers(&sleep.call))
+                .filter(|sleep| sleep.callers == shared.callers(&sleep.call))
                 .map(|sleep| sleep.call)
         };
-        let stopped = match (&mut grip, &mut self.method) {
-            (Grip::Traced(tracee), _) => tracee.poll(seen)?,
-            (Grip::Signalled(mailbox), Method::Signals(Some(session))) => {
+        let stopped = match (&mut handle, &mut self.method) {
+            (StopHandle::Traced(tracee), _) => tracee.poll(seen)?,
+            (StopHandle::Signalled(mailbox), Method::Signals(Some(session))) => {
                 session.poll(mailbox, seen)?
             }
             _ => None,
         };
         Ok(match stopped {
-            Some(stopped) => Thread::Stopped(grip, stopped),
+            Some(stopped) => Thread::Stopped(handle, stopped),
             None if self.tasks()?.status(id)?.is_none() => Thread::Gone,
-            None => Thread::Asked(grip, sleep),
+            None => Thread::Asked(handle, sleep),
         })
     }
 }
 
 impl Drop for World<'_> {
     fn drop(&mut self) {
-        let mut replayed = REPLAYED.lock();
+        let mut replayed = REPLAYED.lock().unwrap_or_else(PoisonError::into_inner);
         replayed.truncate(0);
         while let Some((id, thread)) = self.threads.pop() {
             match thread {

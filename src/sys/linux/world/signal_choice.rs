@@ -2,7 +2,8 @@
 
 use super::handler::{SIGNAL, Session};
 use super::reserved::RESERVED;
-use super::{Sighting, waits};
+use super::{Snapshot, waits};
+use crate::sys::linux::is_readable;
 use crate::sys::linux::procfs::{Activity, State, Syscall, Tasks};
 use crate::sys::linux::registers::number_at;
 use crate::sys::linux::sandbox::Filter;
@@ -23,7 +24,7 @@ impl Chooser<'_> {
     pub fn signal_for(
         &self,
         id: ThreadId,
-        thread: &Sighting,
+        thread: &Snapshot,
         stacks: &KnownStacks,
         session: &mut Session,
     ) -> Option<i32> {
@@ -44,7 +45,7 @@ impl Chooser<'_> {
         }
     }
 
-    fn wait_would_survive(&self, id: ThreadId, thread: &Sighting) -> bool {
+    fn wait_would_survive(&self, id: ThreadId, thread: &Snapshot) -> bool {
         match thread.activity {
             Activity::Running => true,
             Activity::Waiting(call) => {
@@ -75,7 +76,7 @@ fn has_room(call: &Syscall, stacks: &KnownStacks) -> bool {
     let needed = call.stack_pointer.saturating_sub(HANDLER_ROOM) & !7..call.stack_pointer;
     if stacks.own.is_empty() {
         // A thread that we do not know has a guard page below its stack.
-        return needed.step_by(sys::page_size()).all(sys::is_readable);
+        return needed.step_by(sys::page_size()).all(is_readable);
     }
     stacks.own.contains(&needed.start) && stacks.own.contains(&needed.end)
 }

@@ -6,15 +6,15 @@
 use std::ffi::{CStr, c_void};
 
 use super::{Stopped, waits};
-use crate::memory::List;
-use crate::scan::Obstacle;
+use crate::sys::Error;
+use crate::sys::List;
 use crate::sys::linux::procfs::{ProcFile, Syscall};
 use crate::sys::linux::registers::{Registers, VECTOR_SETS};
 use crate::sys::unix::errno;
 use crate::sys::{ThreadId, defer_signals};
 
 const STACK_BYTES: usize = 512 << 10;
-/// Room for the largest set of registers that a CPU has.
+/// StackState for the largest set of registers that a CPU has.
 const MAX_VECTOR_WORDS: usize = 2048;
 const GENERAL_SET: usize = 1;
 
@@ -132,7 +132,7 @@ impl Tracee {
     pub fn poll(
         &mut self,
         seen: impl FnOnce() -> Option<Syscall>,
-    ) -> Result<Option<Stopped>, Obstacle> {
+    ) -> Result<Option<Stopped>, Error> {
         let (mut status, mut registers) = (0, Registers::default());
         let options = libc::WNOHANG | libc::__WALL;
         // SAFETY: `status` is valid for writing. The C library's `waitpid` could cancel the thread.
@@ -145,7 +145,7 @@ impl Tracee {
         let get = libc::PTRACE_GETREGSET as _;
         // SAFETY: registers are plain numbers.
         unsafe { self.transfer(get, GENERAL_SET, &mut registers) }
-            .ok_or(Obstacle::ThreadWouldNotStop)?;
+            .ok_or(Error::ThreadWouldNotStop)?;
         let mut stopped = Stopped::new(registers.context());
         if let Some(call) =
             registers.interrupted_call(seen().as_ref()).filter(waits::can_be_replayed)
@@ -165,7 +165,7 @@ impl Tracee {
         let bytes =
             VECTOR_SETS.iter().find_map(|&set| unsafe { self.transfer(get, set, &mut words) });
         stopped
-            .add_vectors(words[..bytes.ok_or(Obstacle::ThreadWouldNotStop)? / 8].iter().copied())?;
+            .add_vectors(words[..bytes.ok_or(Error::ThreadWouldNotStop)? / 8].iter().copied())?;
         Ok(Some(stopped))
     }
 }

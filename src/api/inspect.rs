@@ -1,0 +1,92 @@
+//! Questions about the whole heap, and breaks set from code.
+
+use std::hint::black_box;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::report::{self, Report};
+use crate::runtime::{self, Query};
+use crate::scan::ScanError;
+use crate::sys::{RootFrame, leakhound_break_alloc};
+use crate::{heap, thread};
+
+/// The blocks that nothing can reach now. They are reported again at exit.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {
+/// let report = leakhound::leaks();
+/// assert!(report.is_empty(), "{report}");
+/// # }
+/// ```
+///
+/// # Panics
+/// If [`Tracker`](crate::Tracker) is not the global allocator.
+#[track_caller]
+#[inline(never)]
+pub fn leaks() -> Report {
+    let marker = 0_u8;
+    runtime::require_tracker();
+    Query::Leaks.report(Some(RootFrame::Above(black_box(&raw const marker).addr())))
+}
+
+/// Every block that is live now, reachable or not, but for [`ignore`](crate::ignore)d ones.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {
+/// let buffer = std::hint::black_box(vec![0_u8; 4096]);
+/// assert!(leakhound::live().bytes() >= buffer.len());
+/// # }
+/// ```
+///
+/// # Panics
+/// If [`Tracker`](crate::Tracker) is not the global allocator.
+#[track_caller]
+pub fn live() -> Report {
+    runtime::require_tracker();
+    Query::Live.report(None)
+}
+
+/// Breaks on the allocation with this number, and returns the number that was set before. -1 is off.
+///
+/// A break prints the block and its stack, then traps if a debugger is attached, and else goes on.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {
+/// assert_eq!(leakhound::set_break_alloc(3949), -1);
+/// # }
+/// ```
+///
+/// # Panics
+/// If [`Tracker`](crate::Tracker) is not the global allocator.
+#[track_caller]
+pub fn set_break_alloc(number: i64) -> i64 {
+    runtime::require_tracker();
+    leakhound_break_alloc.swap(number, Relaxed)
+}
+
+/// Tests the guards of every block now, and under `debug_heap=1` every quarantined block too.
+/// Returns whether all are intact. Damage is reported as a heap error, and fails the run.
+///
+/// If it cannot look, as under `enabled=0`, it prints a notice, and returns false only under `strict=1`.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {
+/// assert!(leakhound::check_heap());
+/// # }
+/// ```
+///
+/// # Panics
+/// If [`Tracker`](crate::Tracker) is not the global allocator.
+#[track_caller]
+pub fn check_heap() -> bool {
+    let options = runtime::require_tracker();
+    let check =
+        || thread::on_new_stack(|| Ok(heap::check_all()?)).unwrap_or(Err(ScanError::OutOfMemory));
+    let errors = runtime::why_disabled().map_or_else(check, Err);
+    errors
+        .inspect_err(|&error| report::notice_incomplete(error))
+        .map_or(!options.strict, |errors| errors == 0)
+}

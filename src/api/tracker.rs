@@ -1,0 +1,174 @@
+//! The allocator that users install.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::base;
+use crate::config::Options;
+use crate::heap::Heap;
+use crate::runtime::{self, Role};
+use crate::thread::{self, Local, Mode};
+
+const UNDECIDED: u8 = 0;
+const TRACKING: u8 = 1;
+const PASSING: u8 = 2;
+
+/// A global allocator that records every live block, and reports leaks when the process exits.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {}
+/// ```
+///
+/// One tracker is active in a process. Any other passes its calls straight on.
+#[derive(Debug)]
+pub struct Tracker<Inner = System> {
+    inner: Inner,
+    state: AtomicU8,
+    options: Options,
+    is_wrapping: bool,
+}
+
+impl Tracker {
+    /// A tracker over the system's allocator.
+    #[must_use]
+    pub const fn new() -> Self {
+        let mut tracker = Self::wrapping(System);
+        tracker.is_wrapping = false;
+        tracker
+    }
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<Inner> Tracker<Inner> {
+    /// A tracker over another allocator, such as mimalloc or jemalloc.
+    ///
+    /// ```
+    /// use leakhound::Tracker;
+    /// use std::alloc::System as MyAllocator;
+    ///
+    /// #[global_allocator]
+    /// static ALLOC: Tracker<MyAllocator> = Tracker::wrapping(MyAllocator);
+    /// # fn main() {}
+    /// ```
+    #[must_use]
+    pub const fn wrapping(inner: Inner) -> Self {
+        let state = AtomicU8::new(UNDECIDED);
+        Self { inner, state, options: Options::new(), is_wrapping: true }
+    }
+
+    /// Sets the defaults that `LSAN_OPTIONS` and `LEAKHOUND_OPTIONS` override. See [`Options`].
+    #[must_use]
+    pub const fn with_options(mut self, options: Options) -> Self {
+        self.options = options;
+        self
+    }
+}
+
+impl<Inner: GlobalAlloc> Tracker<Inner> {
+    /// It is out of line, so that the other calls save no register.
+    #[cold]
+    #[inline(never)]
+    unsafe fn allocate_first(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        let id = std::ptr::from_ref(&self.state).addr();
+        let allocator: &dyn GlobalAlloc = match runtime::start(id, self.options, self.is_wrapping) {
+            Role::Undecided => &self.inner,
+            role => {
+                self.state.store(if role == Role::Tracks { TRACKING } else { PASSING }, Release);
+                self
+            }
+        };
+        // SAFETY: the caller's contract is passed on.
+        unsafe { if zeroed { allocator.alloc_zeroed(layout) } else { allocator.alloc(layout) } }
+    }
+}
+
+/// Aborts if it is dropped. An inner allocator that unwinds, which none may, would leave the
+/// tracker's records wrong and its caller's behaviour undefined.
+struct AbortOnUnwind;
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        std::process::abort();
+    }
+}
+
+/// Evaluates a call of [`Heap`], on a side stack if the program's own may be too small for it.
+macro_rules! tracked {
+    ($local:ident => $call:expr) => {{
+        let (guard, $local): (_, &Local) = (AbortOnUnwind, thread::local());
+        invariant!(
+            $local.mode.get() == Mode::Busy || !base::holds_a_lock(),
+            "the global allocator is called under a lock"
+        );
+        // A signal handler that has interrupted the tracker cannot wait for a stack to be mapped.
+        let result = if $local.stack.has_room() || matches!($local.mode.get(), Mode::Busy) {
+            $call
+        } else {
+            thread::on_side_stack(move || $call)
+        };
+        std::mem::forget(guard);
+        result
+    }};
+}
+
+// Inlined, these would bloat std's containers, which would then not be inlined themselves.
+// SAFETY: `Heap` returns blocks inside larger ones from `inner`, which it frees with the layout
+// that it asked for. Whether calls go through `Heap` never changes once it is decided, and a block
+// from before that is freed before that.
+unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
+    #[inline(never)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match self.state.load(Acquire) {
+                TRACKING => tracked!(local => Heap(&self.inner).allocate(local, layout)),
+                PASSING => self.inner.alloc(layout),
+                _ => self.allocate_first(layout, false),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match self.state.load(Acquire) {
+                TRACKING => tracked!(local => Heap(&self.inner).allocate_any(local, layout, true)),
+                PASSING => self.inner.alloc_zeroed(layout),
+                _ => self.allocate_first(layout, true),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match self.state.load(Acquire) {
+                TRACKING => tracked!(local => Heap(&self.inner).free(local, block, layout)),
+                _ => self.inner.dealloc(block, layout),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            match self.state.load(Acquire) {
+                TRACKING => {
+                    tracked!(local => Heap(&self.inner).reallocate(local, block, layout, size))
+                }
+                _ => self.inner.realloc(block, layout, size),
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Finds the causes of leaks in a graph of blocks. It works on plain data, and knows nothing of the
+//! process.
+
+mod causes;
+mod cycles;
+
+pub use causes::{Source, find_sources};
+pub use cycles::shortest_loop;
+
+/// The pointers between blocks, which are numbered from 0.
+pub struct Graph<'a> {
+    /// In order of source.
+    edges: &'a [(u32, u32)],
+    /// Where each node's edges start, and then where the last one's end.
+    starts: Vec<usize>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(nodes: usize, edges: &'a [(u32, u32)]) -> Self {
+        let mut starts = vec![0; nodes + 1];
+        edges.iter().for_each(|&(from, _)| starts[from as usize + 1] += 1);
+        (0..nodes).for_each(|node| starts[node + 1] += starts[node]);
+        Self { edges, starts }
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn targets(&self, node: usize) -> impl Iterator<Item = usize> + 'a {
+        self.edges[self.starts[node]..self.starts[node + 1]].iter().map(|&(_, to)| to as usize)
+    }
+
+    /// For each node, whether it is `leaked` and no other leaked node points at it.
+    pub fn direct_leaks(&self, leaked: &[bool]) -> Vec<bool> {
+        let mut is_direct = leaked.to_vec();
+        for &(from, to) in self.edges {
+            is_direct[to as usize] &= from == to || !leaked[from as usize];
+        }
+        is_direct
+    }
+
+    /// Offers `enter` each edge out of `starts`, and out of each target for which it returns true.
+    pub fn flood(
+        &self,
+        starts: impl IntoIterator<Item = usize>,
+        mut enter: impl FnMut(usize, usize) -> bool,
+    ) {
+        let mut pending = Vec::new();
+        for start in starts {
+            pending.push(start);
+            while let Some(from) = pending.pop() {
+                pending.extend(self.targets(from).filter(|&to| enter(from, to)));
+            }
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Wires the layers together: the start, the exit, forks, heap errors and live reports.
+
+mod exit;
+mod fork;
+mod heap_events;
+mod monitor;
+mod query;
+mod start;
+
+pub use query::Query;
+pub use start::{Role, require_tracker, start, why_disabled};

@@ -1,0 +1,102 @@
+//! Live reports of what has grown, on a signal or at an interval, from a thread of our own.
+//!
+//! They lock one shard at a time, and neither scan nor stop a thread.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::exit;
+use crate::base::{List, OutOfMemory, lock, notice};
+use crate::report::{Amount, Report};
+use crate::stack::StackId;
+use crate::table::{Flags, TABLE};
+use crate::thread::{self, MayAllocate};
+use crate::{config, sys};
+
+/// Polling keeps the signal's handler down to one store.
+const POLL: Duration = Duration::from_millis(50);
+
+static IS_ASKED: AtomicBool = AtomicBool::new(false);
+static NEEDS_RESTART: AtomicBool = AtomicBool::new(false);
+
+/// Starts the thread, if an option asks for live reports.
+pub fn start() {
+    let options = config::options();
+    if options.report_signal.is_empty() && options.report_interval.is_zero() {
+        return;
+    }
+    let local = thread::local();
+    local.busy(|| local.register());
+    sys::reserve_signal(options.report_signal, &IS_ASKED);
+    if !thread::internally(|may_allocate| thread::spawn_helper(may_allocate, run)) {
+        notice(format_args!("there will be no live reports, since no thread could be started"));
+    }
+}
+
+/// A forked child has lost the thread. It gets a new one only if it allocates, and does not `exec`.
+pub fn note_fork() {
+    NEEDS_RESTART.store(true, Relaxed);
+}
+
+pub fn restart_if_forked() {
+    if NEEDS_RESTART.load(Relaxed) && !lock::is_reserving() && NEEDS_RESTART.swap(false, Relaxed) {
+        start();
+    }
+}
+
+fn run(may_allocate: &MayAllocate) {
+    let options = config::options();
+    sys::accept_signal(options.report_signal);
+    let interval = Some(options.report_interval).filter(|interval| !interval.is_zero());
+    let (mut last_due, mut before, mut count) = (Instant::now(), BTreeMap::new(), 0);
+    // A process whose threads all end without `exit` must not be kept alive by this one.
+    while thread::local().busy(thread::has_user_threads) {
+        std::thread::sleep(POLL);
+        let is_due = interval.is_some_and(|interval| last_due.elapsed() >= interval);
+        if !(IS_ASKED.swap(false, Relaxed) || is_due) || exit::has_begun() {
+            continue;
+        }
+        count += 1;
+        match live_by_stack() {
+            Ok(now) => {
+                Report::of_growth(may_allocate, count, &before, &now).publish(may_allocate);
+                before = now;
+            }
+            Err(OutOfMemory) => notice(format_args!("there was no memory for live report {count}")),
+        }
+        if let Some(interval) = interval.filter(|_| is_due) {
+            // After a slow report, the program gets a whole interval in peace.
+            last_due = if last_due.elapsed() < 2 * interval {
+                last_due + interval
+            } else {
+                Instant::now()
+            };
+        }
+    }
+}
+
+/// What is live, by stack.
+fn live_by_stack() -> Result<BTreeMap<StackId, Amount>, OutOfMemory> {
+    Report::has_room_for_growth().then_some(()).ok_or(OutOfMemory)?;
+    let (mut amounts, mut blocks) = (BTreeMap::<_, Amount>::new(), List::new());
+    for shard in 0..TABLE.shard_count() {
+        // The map cannot grow under a shard's lock, so the blocks are copied out first.
+        let mut outcome = Ok(());
+        thread::local().busy(|| {
+            TABLE.visit_shard(shard, |record| {
+                if !record.flags().any(Flags::INTERNAL | Flags::IGNORED) {
+                    outcome = outcome.and(blocks.push((record.stack(), record.size())));
+                }
+            });
+        });
+        outcome?;
+        for run in blocks.chunk_by(|a, b| a.0 == b.0) {
+            let amount = amounts.entry(run[0].0).or_default();
+            run.iter().for_each(|&(_, size)| amount.add(size));
+        }
+        blocks.truncate(0);
+    }
+    Ok(amounts)
+}

@@ -1,0 +1,84 @@
+//! Runs a scan, or lists the table, and makes the report.
+
+use crate::base::List;
+use crate::config;
+use crate::report::{Report, Subject};
+use crate::scan::{self, Caller, Findings, ScanError, Scope};
+use crate::sys::RootFrame;
+use crate::table::{Flags, TABLE};
+use crate::thread::{self, CheckId};
+
+pub enum Query {
+    /// The leaks that no check has reported. This one also publishes its report.
+    Exit,
+    Leaks,
+    Live,
+    /// The live blocks of this epoch and later ones.
+    Since {
+        epoch: u64,
+    },
+    /// What `threads` leaked under a check; or, unless `scans`, all that they left allocated.
+    Check {
+        id: CheckId,
+        threads: List<u32>,
+        scans: bool,
+    },
+}
+
+impl Query {
+    /// `roots` is where the current thread's own roots start. With none, all of its stack counts.
+    pub fn report(self, roots: Option<RootFrame>) -> Report {
+        thread::on_new_stack(|| self.make_report(roots)).unwrap_or_else(|| {
+            let error = if TABLE.has_untracked_blocks() {
+                ScanError::UntrackedBlocks
+            } else {
+                ScanError::OutOfMemory
+            };
+            Report::incomplete(self.subject(), error)
+        })
+    }
+
+    fn make_report(&self, roots: Option<RootFrame>) -> Report {
+        let local = thread::local();
+        local.busy(|| local.register());
+        let report = thread::internally(|may_allocate| {
+            Report::new(may_allocate, self.subject(), self.find(roots))
+        });
+        match self {
+            Self::Exit => thread::internally(|may_allocate| report.publish(may_allocate)),
+            Self::Check { .. } => local.busy(|| {
+                report.records().for_each(|record| TABLE.add_flags(record, Flags::REPORTED));
+            }),
+            _ => {}
+        }
+        report
+    }
+
+    fn subject(&self) -> Subject {
+        match self {
+            Self::Live => Subject::Live,
+            Self::Since { .. } => Subject::Since,
+            Self::Check { scans: false, .. } => Subject::Unfreed,
+            _ => Subject::Leaks,
+        }
+    }
+
+    fn find(&self, roots: Option<RootFrame>) -> Result<Findings, ScanError> {
+        super::why_disabled().map_or(Ok(()), Err)?;
+        let options = config::options();
+        let scope = match self {
+            Self::Exit => Scope::Exit,
+            Self::Leaks | Self::Live | Self::Since { .. } => Scope::Process,
+            Self::Check { id, threads, .. } => Scope::Check { id: *id, threads },
+        };
+        match self.subject() {
+            Subject::Leaks if !options.detect_leaks => Err(ScanError::TurnedOff),
+            Subject::Leaks => scan::find_leaks(
+                scope,
+                &Caller::new(roots)?,
+                matches!(self, Self::Exit) && options.show_reachable,
+            ),
+            _ => scan::list_live(scope, if let Self::Since { epoch } = self { *epoch } else { 0 }),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Starts the tracker, and knows whether it is the global allocator.
+
+use std::fmt::Arguments;
+use std::hint::black_box;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::{exit, fork, heap_events, monitor};
+use crate::base::{Private, SideStack, notice};
+use crate::config::{self, Options};
+use crate::scan::ScanError;
+use crate::sys::{self, Backoff};
+use crate::table::TABLE;
+use crate::{heap, stack, thread};
+
+run_before_main!(is_global_allocator);
+
+static SYS_HOOKS: sys::Hooks = sys::Hooks {
+    wants_exit: || is_global_allocator() && reports_at_exit(),
+    exit: exit::report,
+    before_fork: fork::before,
+    after_fork_in_parent: fork::in_parent,
+    after_fork_in_child: fork::in_child,
+    thread_end: thread::end_thread,
+    is_guard_page: heap::is_guard_page,
+    fault: heap_events::on_fault,
+};
+
+static THREAD_HOOKS: thread::Hooks = thread::Hooks {
+    outermost_frame: stack::outermost_of,
+    hold_block: |bytes, work| TABLE.hold(bytes, work),
+    before_new_ids: monitor::restart_if_forked,
+    sweep: heap::sweep_step,
+};
+
+/// Identifies the one active tracker.
+static ACTIVE: AtomicUsize = AtomicUsize::new(0);
+static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
+/// Why the tracker has turned itself off.
+static UNABLE: OnceLock<ScanError> = OnceLock::new();
+
+/// What a tracker does with its calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Tracks,
+    PassesOn,
+    /// This call comes from the start itself. It is passed on, and its block is freed again before
+    /// any other is made.
+    Undecided,
+}
+
+impl Role {
+    fn under(options: &Options) -> Self {
+        if options.enabled { Self::Tracks } else { Self::PassesOn }
+    }
+}
+
+/// Runs at a tracker's first call.
+pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
+    let local = thread::local();
+    match ACTIVE.compare_exchange(0, tracker, AcqRel, Acquire) {
+        Ok(_) => {}
+        Err(active) if active != tracker => return Role::PassesOn,
+        Err(_) if local.start.is_starting_tracker.get() => {
+            local.start.saw_internal.set(true);
+            return Role::Undecided;
+        }
+        Err(_) => {
+            let mut backoff = Backoff::default();
+            while !config::has_options() {
+                backoff.wait();
+            }
+            return Role::under(config::options());
+        }
+    }
+    sys::lend_memory(&Private);
+    thread::install_hooks(&THREAD_HOOKS);
+    local.start.is_starting_tracker.set(true);
+    if let Err(error) = options.resolve() {
+        refuse_to_start(format_args!("{error}"), &options);
+    }
+    if let Some(error) = options.enabled.then(why_unable_to_track).flatten() {
+        (options.enabled, _) = (false, UNABLE.set(error));
+    }
+    local.start.is_starting_tracker.set(false);
+    if options.help {
+        notice(format_args!("{}", config::Help));
+    }
+    heap::configure(&options, is_wrapping, &heap_events::SINK);
+    if options.enabled {
+        // The first call that needs one may have too little stack left to map it.
+        drop(SideStack::for_allocator());
+    }
+    config::set_options(options);
+    if reports_at_exit() {
+        sys::install_hooks(&SYS_HOOKS);
+    }
+    if options.enabled {
+        if let Err(error) = thread::internally(|_| config::load_rules(&options)) {
+            refuse_to_start(format_args!("{error}"), &options);
+        }
+        monitor::start();
+    }
+    Role::under(&options)
+}
+
+fn why_unable_to_track() -> Option<ScanError> {
+    if sys::is_under_another_checker() {
+        Some(ScanError::AnotherChecker)
+    } else {
+        (sys::std_is_shared() && std_bypasses_us()).then_some(ScanError::SharedStd)
+    }
+}
+
+/// As a shared library, std may keep the system's allocator for its own code. Then it frees blocks
+/// that we have made, and we are given blocks that it has made, so none can be padded or recorded.
+fn std_bypasses_us() -> bool {
+    let reaches_us = &thread::local().start.saw_internal;
+    reaches_us.set(false);
+    drop(black_box(Box::new(0_u8)));
+    if !reaches_us.replace(false) {
+        return false;
+    }
+    // This function is not generic and not inlined, so it runs in std's own module.
+    let text = black_box(String::from_utf8_lossy(black_box(b"\xFF")));
+    let is_bypassed = !reaches_us.get();
+    if is_bypassed {
+        // The inner allocator may not be the one that made it.
+        std::mem::forget(text);
+    }
+    is_bypassed
+}
+
+/// Why no block has a record, if that is so.
+pub fn why_disabled() -> Option<ScanError> {
+    (!config::options().enabled).then(|| UNABLE.get().copied().unwrap_or(ScanError::TurnedOff))
+}
+
+/// Whether the exit gets a verdict, or the reason why a user who expects one gets none.
+fn reports_at_exit() -> bool {
+    matches!(why_disabled(), None | Some(ScanError::SharedStd))
+}
+
+/// Ends the process over a bad setting. It does not allocate.
+fn refuse_to_start(why: Arguments<'_>, options: &Options) -> ! {
+    notice(why);
+    sys::exit_at_once(options.status_if_unable_to_go_on())
+}
+
+/// Finds out by allocating. Before `main`, that also starts the tracker in a program that would
+/// allocate late or never.
+fn is_global_allocator() -> bool {
+    if !IS_GLOBAL.load(Relaxed) {
+        let local = thread::local();
+        local.start.saw_internal.set(false);
+        thread::internally(|_| drop(black_box(Box::new(0_u8))));
+        // A disabled tracker looks at no call, so having been started is all that it can show.
+        if local.start.saw_internal.get() || (config::has_options() && !config::options().enabled) {
+            IS_GLOBAL.store(true, Relaxed);
+        }
+    }
+    IS_GLOBAL.load(Relaxed)
+}
+
+/// Every public function starts here, so that none can pass in silence with nothing tracked.
+#[track_caller]
+pub fn require_tracker() -> &'static Options {
+    assert!(
+        is_global_allocator(),
+        "leakhound::Tracker is not the global allocator. Add this to the program, or to the tests:\n\
+         #[global_allocator]\nstatic ALLOC: leakhound::Tracker = leakhound::Tracker::new();"
+    );
+    config::options()
+}

@@ -1,0 +1,82 @@
+//! Why a scan could not see everything.
+
+use std::fmt;
+
+use crate::base::OutOfMemory;
+use crate::heap::LockError;
+use crate::sys;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum ScanError {
+    TurnedOff,
+    Unsupported,
+    OutOfMemory,
+    UntrackedBlocks,
+    StuckInAllocator,
+    NoProcessInfo,
+    Unreadable,
+    ThreadWouldNotStop,
+    HiddenPages,
+    Sandboxed,
+    SharedStd,
+    AnotherChecker,
+    ExitInsideAllocator,
+    NoSymbols,
+}
+
+impl From<OutOfMemory> for ScanError {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+impl From<sys::Error> for ScanError {
+    fn from(error: sys::Error) -> Self {
+        match error {
+            sys::Error::Unsupported => Self::Unsupported,
+            sys::Error::OutOfMemory => Self::OutOfMemory,
+            sys::Error::NoProcessInfo => Self::NoProcessInfo,
+            sys::Error::Unreadable => Self::Unreadable,
+            sys::Error::ThreadWouldNotStop => Self::ThreadWouldNotStop,
+            sys::Error::HiddenPages => Self::HiddenPages,
+            sys::Error::Sandboxed => Self::Sandboxed,
+        }
+    }
+}
+
+impl From<LockError> for ScanError {
+    fn from(error: LockError) -> Self {
+        match error {
+            LockError::UntrackedBlocks => Self::UntrackedBlocks,
+            LockError::StuckInAllocator => Self::StuckInAllocator,
+        }
+    }
+}
+
+impl fmt::Display for ScanError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TurnedOff => "leak checking is turned off by enabled=0 or detect_leaks=0",
+            Self::Unsupported => "this platform has no reachability scan",
+            Self::OutOfMemory => "there was no memory for it",
+            Self::UntrackedBlocks => {
+                "some blocks have no record, for lack of memory or because a signal handler allocated"
+            }
+            Self::StuckInAllocator => "a thread would not leave the allocator",
+            Self::NoProcessInfo => "the process's threads and mappings could not be listed (on Linux, from /proc)",
+            Self::Unreadable => "the process may not read its own memory through the kernel",
+            Self::ThreadWouldNotStop => "a thread could not be stopped",
+            Self::NoSymbols => "the names that suppressions match could not be looked up",
+            Self::HiddenPages => {
+                "some memory that may hold pointers is paged out to a file or a server, or cannot be read"
+            }
+            Self::Sandboxed => "the program's seccomp filter may forbid stopping its threads",
+            Self::SharedStd => {
+                "std is a shared library that does not use the global allocator, as under -Cprefer-dynamic \
+                 and in the tests of a proc-macro crate"
+            }
+            Self::AnotherChecker => "leakhound stands aside under Miri, Valgrind or a sanitizer",
+            Self::ExitInsideAllocator => "a signal handler exited from inside the allocator",
+        })
+    }
+}

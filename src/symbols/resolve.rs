@@ -1,0 +1,175 @@
+//! Turns stacks into names, files and lines.
+//!
+//! That takes the loader's lock and `backtrace`'s, which another thread may never release, and
+//! more stack than the caller may have. So it runs on a thread of its own, with a time limit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use super::oneshot::Oneshot;
+use super::stack::Symbols;
+use super::{Frame, Stack};
+use crate::base::{can_allocate, notice};
+use crate::stack::{self, StackId};
+use crate::thread::{self, MayAllocate};
+use crate::{config, sys};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// A large program's debug information takes a while to read.
+const WORK_TIMEOUT: Duration = Duration::from_secs(120);
+
+const ROOM_FOR_SYMBOLS: usize = 256 << 20;
+
+/// Paths and names, which many frames share. Its lock also keeps our helpers apart.
+static TEXTS: Lazy<Mutex<BTreeSet<Arc<str>>>> = Lazy::new(Mutex::default);
+static IS_WORKING: AtomicBool = AtomicBool::new(false);
+/// A fork has left behind a helper that held these locks.
+static IS_LOCK_LOST: AtomicBool = AtomicBool::new(false);
+
+pub fn note_fork() {
+    IS_LOCK_LOST.store(Lazy::get(&TEXTS).is_some_and(Mutex::is_locked), Relaxed);
+}
+
+pub struct Stacks {
+    stacks: BTreeMap<StackId, Arc<Stack>>,
+    empty: Arc<Stack>,
+    /// False if the names could not be had in time.
+    pub are_resolved: bool,
+}
+
+impl Stacks {
+    pub fn resolve(may_allocate: &MayAllocate, ids: impl IntoIterator<Item = StackId>) -> Self {
+        let mut unique = BTreeSet::new();
+        unique.extend(ids);
+        let stacks = Vec::from_iter(
+            unique.iter().map(|&id| stack::frames_of(id)).filter(|stack| !stack.is_empty()),
+        );
+        let named = if stacks.is_empty() {
+            Some(Symbols::new())
+        } else {
+            look_up_in_time(may_allocate, stacks.clone())
+        };
+        let are_resolved = named.is_some();
+        let symbols = Arc::new(named.unwrap_or_else(|| {
+            notice(format_args!(
+                "stacks have no names, for want of a thread, of memory, or of the lock of `backtrace`"
+            ));
+            let mut bare = Symbols::new();
+            for &address in stacks.iter().copied().flatten() {
+                let frame = || vec![Frame { address: address - 1, ..Frame::default() }];
+                bare.entry(address).or_insert_with(frame);
+            }
+            bare
+        }));
+        let resolve = |id| (id, Arc::new(Stack::new(stack::frames_of(id), symbols.clone())));
+        Self {
+            stacks: unique.into_iter().map(resolve).collect(),
+            empty: Arc::default(),
+            are_resolved,
+        }
+    }
+
+    pub fn get(&self, id: StackId) -> &Arc<Stack> {
+        self.stacks.get(&id).unwrap_or(&self.empty)
+    }
+}
+
+fn look_up_in_time(may_allocate: &MayAllocate, stacks: Vec<&'static [usize]>) -> Option<Symbols> {
+    if IS_LOCK_LOST.load(Relaxed)
+        || sys::is_sandboxed()
+        || (config::options().symbolize && !can_allocate(ROOM_FOR_SYMBOLS))
+    {
+        return None;
+    }
+    let result = Oneshot::new();
+    let sender = result.clone();
+    if !thread::spawn_helper(may_allocate, move |_| sender.send(look_up(&stacks))) {
+        return None;
+    }
+    let started = Instant::now();
+    let mut last_seen_working = started;
+    while last_seen_working.elapsed() < LOCK_TIMEOUT && started.elapsed() < WORK_TIMEOUT {
+        if let Some(symbols) = result.receive(Duration::from_millis(100)) {
+            return Some(symbols);
+        }
+        if IS_WORKING.load(Relaxed) {
+            last_seen_working = Instant::now();
+        }
+    }
+    None
+}
+
+fn look_up(stacks: &[&[usize]]) -> Symbols {
+    let mut texts = TEXTS.lock();
+    let mut share = |text: String| {
+        let shared = texts.get(text.as_str()).cloned().unwrap_or_else(|| text.into());
+        texts.insert(shared.clone());
+        shared
+    };
+    let mut symbols = Symbols::new();
+    for &address in stacks.iter().copied().flatten() {
+        symbols.entry(address).or_insert_with(|| {
+            let module = sys::module_of(address - 1).map(|(path, offset)| (share(path), offset));
+            vec![Frame { address: address - 1, module, ..Frame::default() }]
+        });
+    }
+    if !config::options().symbolize {
+        return symbols;
+    }
+    // Below the boundary is the C library, whose debug information can be slow to read, and large.
+    let wants_runtime = config::options().full_stacks || !config::rules().is_empty();
+    let mut named = BTreeSet::new();
+    let mut name_all = || {
+        IS_WORKING.store(true, Relaxed);
+        for stack in stacks {
+            for &address in *stack {
+                let frames = symbols.entry(address).or_default();
+                if named.insert(address) {
+                    add_names(address, frames, &mut share);
+                }
+                if !wants_runtime && frames.iter().any(Frame::is_runtime_boundary) {
+                    break;
+                }
+            }
+        }
+        IS_WORKING.store(false, Relaxed);
+        false
+    };
+    // `trace` is called for its lock, which is re-entrant. If a panic in the program's own callback
+    // has poisoned it, no one else can get in, and it counts as held by this thread from now on.
+    let mut has_run = false;
+    let locked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        backtrace::trace(|_| {
+            has_run = true;
+            name_all()
+        });
+    }));
+    if locked.is_err() || !has_run {
+        name_all();
+    }
+    symbols
+}
+
+/// Replaces the one bare frame with a named one for each call that was inlined at `address`.
+fn add_names(address: usize, frames: &mut Vec<Frame>, share: &mut dyn FnMut(String) -> Arc<str>) {
+    let Some(bare) = frames.pop() else { return };
+    backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+        frames.push(Frame {
+            function: symbol.name().map(|name| share(format!("{name:#}"))),
+            symbol: symbol.name().map(|name| share(name.to_string())),
+            file: symbol.filename().map(|path| share(path.display().to_string())),
+            line: symbol.lineno(),
+            column: symbol.colno(),
+            ..bare.clone()
+        });
+    });
+    if frames.is_empty() {
+        frames.push(bare);
+    }
+}

@@ -1,0 +1,235 @@
+//! A resolved stack, and which of its frames are worth showing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use super::Frame;
+use crate::{config, thread};
+
+/// For each return address, a frame for each call that was inlined there.
+pub type Symbols = BTreeMap<usize, Vec<Frame>>;
+
+/// A resolved stack, innermost frame first. A report may have millions, so each only refers to the
+/// frames that they all share, and does no work until it is shown.
+#[derive(Default)]
+pub struct Stack {
+    addresses: &'static [usize],
+    symbols: Arc<Symbols>,
+    view: OnceLock<View>,
+    copies: OnceLock<Vec<Frame>>,
+}
+
+/// A place among a stack's addresses, and then among that address's frames.
+type Place = (u16, u16);
+
+struct View {
+    shown: Vec<Place>,
+    /// Places in `shown`.
+    outside_std: Option<usize>,
+    users: Option<usize>,
+    identity: u64,
+}
+
+impl Stack {
+    /// `symbols` has each of the `addresses`.
+    pub fn new(addresses: &'static [usize], symbols: Arc<Symbols>) -> Self {
+        Self { addresses, symbols, ..Self::default() }
+    }
+
+    /// How many return addresses were recorded.
+    pub fn depth(&self) -> usize {
+        self.addresses.len()
+    }
+
+    fn places(&self) -> impl Iterator<Item = (Place, &Frame)> {
+        (0..).zip(self.addresses).flat_map(|(call, address)| {
+            (0..).zip(&self.symbols[address]).map(move |(inlined, frame)| ((call, inlined), frame))
+        })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Frame> {
+        self.places().map(|(_, frame)| frame)
+    }
+
+    fn view(&self) -> &View {
+        self.view.get_or_init(|| thread::internally(|_| self.make_view()))
+    }
+
+    fn make_view(&self) -> View {
+        let options = config::options();
+        let (places, all): (Vec<Place>, Vec<&Frame>) = self.places().unzip();
+        let mut kept = if options.full_stacks { Vec::from_iter(0..all.len()) } else { trim(&all) };
+        // Inlined calls do not count towards the limit.
+        let calls = kept.chunk_by(|&a, &b| places[a].0 == places[b].0);
+        kept.truncate(calls.take(options.malloc_context_size).map(<[usize]>::len).sum());
+        let shown = Vec::from_iter(kept.iter().map(|&at| all[at]));
+        let mut hasher = DefaultHasher::new();
+        for frame in &shown {
+            (frame.function().ok_or(frame.address), frame.file(), frame.line, frame.column)
+                .hash(&mut hasher);
+        }
+        View {
+            shown: kept.iter().map(|&at| places[at]).collect(),
+            outside_std: shown.iter().position(|frame| is_outside_std(frame)),
+            users: find_users_frame(&shown),
+            identity: hasher.finish(),
+        }
+    }
+
+    /// The frames that are worth showing.
+    pub fn shown(&self) -> impl DoubleEndedIterator<Item = &Frame> + ExactSizeIterator + Clone {
+        self.view().shown.iter().map(|&(call, inlined)| {
+            &self.symbols[&self.addresses[usize::from(call)]][usize::from(inlined)]
+        })
+    }
+
+    /// The same as a slice, which takes far more memory.
+    pub fn shown_as_slice(&self) -> &[Frame] {
+        self.copies.get_or_init(|| thread::internally(|_| self.shown().cloned().collect()))
+    }
+
+    /// The same for stacks that read the same, such as those of an unrolled loop.
+    pub fn identity(&self) -> u64 {
+        self.view().identity
+    }
+
+    /// The innermost frame in the user's own code, as far as paths and names can tell.
+    pub fn users_frame(&self) -> Option<&Frame> {
+        self.shown().nth(self.view().users?)
+    }
+
+    /// Or else the last frame, since an optimised build may have inlined the user's code into std's.
+    pub fn first_outside_std(&self) -> Option<&Frame> {
+        self.view().outside_std.map_or(self.shown().next_back(), |at| self.shown().nth(at))
+    }
+
+    #[cfg(feature = "profile")]
+    pub fn outside_std_onwards(&self) -> Vec<&Frame> {
+        self.shown().skip(self.view().outside_std.unwrap_or(0)).collect()
+    }
+
+    /// The type of std's that was asked to allocate, if the frames show it.
+    pub fn container(&self) -> Option<&'static str> {
+        const PATHS: [(&str, &str); 8] = [
+            ("/rc.rs", "Rc"),
+            ("/alloc/src/sync.rs", "Arc"),
+            ("/boxed.rs", "Box"),
+            ("/string.rs", "String"),
+            ("/vec/", "Vec"),
+            ("/vec_deque/", "VecDeque"),
+            ("/hash/", "hash table"),
+            ("/btree/", "B-tree"),
+        ];
+        let frame = self.shown().nth(self.view().outside_std?.checked_sub(1)?)?;
+        // `vec![a, b]` starts as a box, and has no frame of its own.
+        if frame
+            .function()
+            .is_some_and(|name| name.starts_with("alloc::boxed::") && name.ends_with("new_uninit"))
+        {
+            return Some("Vec or Box");
+        }
+        let file = frame.file()?.replace('\\', "/");
+        PATHS.iter().find(|(path, _)| file.contains(path)).map(|&(_, name)| name)
+    }
+
+    pub fn is_under_libtest(&self) -> bool {
+        self.all().any(|frame| frame.crate_name() == Some("test"))
+    }
+
+    /// A suppression pattern that matches this stack, and as few others as it can.
+    pub fn pattern(&self) -> Option<&str> {
+        let frame = self.users_frame().or_else(|| self.first_outside_std())?;
+        // With only line tables, an inlined function's name may be as vague as `new`.
+        let name =
+            frame.function().filter(|name| name.contains("::")).or_else(|| frame.short_file());
+        name.or(frame.function()).or_else(|| Some(&*frame.module.as_ref()?.0))?.split('$').next()
+    }
+
+    /// What suppressions are tried on, in LeakSanitizer's order. A rule like `leak:heap` must not
+    /// match the tracker's own frames, which are in every stack.
+    pub fn names_to_match(&self) -> impl Iterator<Item = &str> {
+        self.all().filter(|frame| !frame.is_tracker()).flat_map(|frame| {
+            let module = frame.module.as_ref().map_or("<unknown module>", |(path, _)| path);
+            [Some(module), frame.function(), frame.symbol.as_deref(), frame.file.as_deref()]
+                .into_iter()
+                .flatten()
+        })
+    }
+
+    /// The lines of a stack in LeakSanitizer's style.
+    pub fn lines(&self) -> impl fmt::Display {
+        struct Lines<'a>(&'a Stack);
+        impl fmt::Display for Lines<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                if self.0.depth() == 0 {
+                    return writeln!(f, "    <no stack was recorded: {HOW_TO_GET_STACKS}>");
+                }
+                self.0
+                    .shown()
+                    .enumerate()
+                    .try_for_each(|(index, frame)| writeln!(f, "    #{index} {frame}"))
+            }
+        }
+        Lines(self)
+    }
+}
+
+impl fmt::Debug for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.shown()).finish()
+    }
+}
+
+pub const HOW_TO_GET_STACKS: &str =
+    "run with LEAKHOUND_OPTIONS=stacks=1:sample_every=1:sample_bytes=0";
+
+/// The places in `all` that are left without the tracker's frames, std's allocation code, and the
+/// runtime below `main` or a test.
+fn trim(all: &[&Frame]) -> Vec<usize> {
+    // Ahead of the tracker's frames there may be the platform's unwinder's.
+    let is_own = |frame: &&Frame| frame.is_tracker() || frame.is_allocator_entry();
+    let first_own = all.iter().take(12).position(is_own).unwrap_or(0);
+    let inner = &all[first_own..];
+    let is_inside_allocator =
+        |frame: &&&Frame| is_own(frame) || frame.is_plumbing() || frame.is_std();
+    let leading = inner.iter().take_while(is_inside_allocator).count();
+    let entry = inner[..leading]
+        .iter()
+        .rposition(|frame| frame.is_allocator_entry() || frame.is_plumbing());
+    let start = first_own
+        + entry.map_or_else(|| inner.iter().take_while(|f| f.is_tracker()).count(), |at| at + 1);
+    let frames = &all[start..];
+
+    let mut end = frames.iter().position(|f| f.is_runtime_boundary()).unwrap_or(frames.len());
+    if end < frames.len() {
+        // What remains of std just above the boundary only calls the user's closure.
+        let last_call = frames[..end].iter().rposition(|frame| is_outside_std(frame));
+        // With no such call, the user's code was inlined into the boundary itself.
+        end = last_call.unwrap_or(end) + 1;
+    }
+    let shown = Vec::from_iter((start..start + end).filter(|&at| !all[at].is_tracker()));
+    if shown.is_empty() { Vec::from_iter(0..all.len()) } else { shown }
+}
+
+fn is_outside_std(frame: &Frame) -> bool {
+    !frame.is_std() && !frame.is_tracker()
+}
+
+fn find_users_frame(shown: &[&Frame]) -> Option<usize> {
+    let frames = || {
+        shown
+            .iter()
+            .enumerate()
+            .filter(|(_, frame)| frame.function.is_some() && is_outside_std(frame))
+    };
+    if frames().any(|(_, frame)| frame.file.is_some()) {
+        return frames()
+            .find(|(_, frame)| frame.file.is_some() && !frame.is_dependency())
+            .map(|(at, _)| at);
+    }
+    // With no paths, the user's crate is the one that the runtime called.
+    let own_crate = frames().rev().find_map(|(_, frame)| frame.crate_name())?;
+    frames().find(|(_, frame)| frame.crate_name() == Some(own_crate)).map(|(at, _)| at)
+}

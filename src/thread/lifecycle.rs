@@ -1,0 +1,238 @@
+//! A thread's start and end.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::local::{local, release_local};
+use super::{
+    AllocId, HOOKS, ID_RANGES, Local, MayAllocate, Mode, Origin, ThreadEntry, ThreadLabel, registry,
+};
+use crate::{base, sys};
+
+/// std's start of a thread takes fewer allocations than this.
+const MAX_STARTING: u8 = 8;
+
+/// How much of an ended thread's stack is cleared. glibc discards all but the top 16 KiB itself.
+const CLEARED_BYTES: usize = 24 << 10;
+
+static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
+static MAIN: OnceLock<ThreadLabel> = OnceLock::new();
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Unseen,
+    /// How many allocations std makes here depends on other threads, so they get no ordinal.
+    Starting {
+        allocations: u8,
+    },
+    Running,
+    Ended,
+}
+
+/// Which thread this is, and how far it has come.
+pub struct Identity {
+    pub phase: Cell<Phase>,
+    pub label: Cell<ThreadLabel>,
+    /// A copy of the label's, which is quicker to read.
+    serial: Cell<u32>,
+    /// The serial of the thread that spawned it, if that is known.
+    spawner: Cell<Option<u32>>,
+    started_by_std: Cell<bool>,
+    tombstone: Cell<usize>,
+}
+
+impl Identity {
+    pub const fn new() -> Self {
+        Self {
+            phase: Cell::new(Phase::Unseen),
+            label: Cell::new(ThreadLabel::UNKNOWN),
+            serial: Cell::new(ThreadLabel::UNKNOWN.serial),
+            spawner: Cell::new(None),
+            started_by_std: Cell::new(false),
+            tombstone: Cell::new(0),
+        }
+    }
+}
+
+impl Local {
+    #[inline(always)]
+    pub fn serial(&self) -> u32 {
+        self.identity.serial.get()
+    }
+
+    /// Takes note of a thread that is new to us. The mode is `Busy`.
+    pub fn register(&self) {
+        if self.identity.phase.get() == Phase::Unseen {
+            super::on_side_stack(|| self.register_now());
+        }
+    }
+
+    #[inline(never)]
+    fn register_now(&self) {
+        if sys::is_main_thread() {
+            self.identity.label.set(*MAIN.get_or_init(ThreadLabel::main));
+            self.identity.phase.set(Phase::Running);
+        } else {
+            let unknown_spawner =
+                MAIN.get().map_or(ThreadLabel::UNKNOWN, ThreadLabel::without_root);
+            self.identity.label.set(unknown_spawner.child(NEXT_SERIAL.fetch_add(1, Relaxed), 0));
+            self.identity.phase.set(Phase::Starting { allocations: 0 });
+        }
+        self.add_to_registry();
+        let _ = self.open_range(0, |_, _| Ok(None));
+    }
+
+    /// While std starts a thread, it frees a block of the spawner's. From that block's id the
+    /// thread inherits its check and its label. The mode is `Busy`.
+    pub fn inherit(&self, freed: AllocId) {
+        self.register();
+        if !matches!(self.identity.phase.get(), Phase::Starting { .. })
+            || self.identity.spawner.get().is_some()
+        {
+            return;
+        }
+        let Origin { thread: spawner, ordinal, .. } = freed.origin();
+        if ordinal != 0 {
+            self.identity.spawner.set(Some(spawner.serial));
+            self.identity.label.set(spawner.child(self.serial(), ordinal));
+            let _ = self.open_range(self.next_number(), |ranges, _| Ok(ranges.origin(freed).check));
+            // The next allocation has to ask again whether the start is over.
+            self.ids.limit.set(0);
+        }
+    }
+
+    fn add_to_registry(&self) {
+        self.identity.serial.set(self.identity.label.get().serial);
+        let switch = self.stack.switch();
+        let here = switch.map_or_else(sys::stack_pointer, |switch| switch.stack_pointer);
+        let stack = sys::stack_bounds(here).unwrap_or(0..0);
+        // SAFETY: the OS gave these bounds.
+        unsafe { self.stack.set_bounds(stack.clone()) };
+        let position = switch.and_then(|switch| switch.position);
+        // SAFETY: the frame that switched stacks is still live, and this is the thread's stack.
+        let outermost = |(hooks, at): (&&super::Hooks, _)| unsafe {
+            (hooks.outermost_frame)(at, stack.clone())
+        };
+        registry::add(ThreadEntry {
+            serial: self.serial(),
+            id: sys::thread_id(),
+            outermost_frame: HOOKS.get().zip(position).and_then(outermost),
+            stack,
+            // The main thread gets its signal stack later than this, but its own stack is large.
+            has_signal_stack: self.serial() == 0
+                || sys::has_signal_stack()
+                || sys::std_is_starting_thread(),
+            tombstone: None,
+        });
+        sys::notify_at_thread_end();
+    }
+
+    /// Ends the start, unless this allocation is still part of it.
+    pub(super) fn count_starting_allocation(&self) {
+        if let Phase::Starting { allocations } = self.identity.phase.get() {
+            if allocations < MAX_STARTING && sys::std_is_starting_thread() {
+                self.identity.phase.set(Phase::Starting { allocations: allocations + 1 });
+            } else {
+                self.identity.started_by_std.set((1..MAX_STARTING).contains(&allocations));
+                self.finish_starting();
+            }
+        }
+    }
+
+    pub(super) fn finish_starting(&self) {
+        if !sys::has_signal_stack() {
+            registry::note_no_signal_stack();
+        }
+        let mut label = self.identity.label.get();
+        let hold_block =
+            HOOKS.get().map_or::<sys::HoldBlock, _>(|_, _| (), |hooks| hooks.hold_block);
+        // SAFETY: this is the end of the thread's start.
+        unsafe { label.take_current_name(self.identity.spawner.get() == Some(0), hold_block) };
+        self.identity.label.set(label);
+        self.identity.phase.set(Phase::Running);
+        // The starting id range has no ordinals, so it must not be extended.
+        self.ids.epoch.set(u64::MAX);
+    }
+
+    /// 0 on any stack but the thread's own.
+    fn stack_left(&self) -> usize {
+        let (stack, here) = (self.stack.bounds(), sys::stack_pointer());
+        if stack.contains(&here) { here - stack.start } else { 0 }
+    }
+
+    #[inline(never)]
+    fn retire(&self) {
+        self.busy(|| {
+            self.identity.phase.set(Phase::Ended);
+            self.bytes.publish();
+            self.ids.limit.set(self.ids.next.get().offset);
+            ID_RANGES.lock().close(self.ids.next.get().range);
+            let tombstone = if sys::stack_holds_thread_locals() {
+                write_tombstone(&self.identity.tombstone)
+            } else {
+                write_tombstone_deep()
+            };
+            registry::end(
+                sys::dead_stack(self.stack.bounds(), self.identity.started_by_std.get()),
+                tombstone,
+            );
+        });
+    }
+}
+
+/// # Safety
+/// The thread's destructors have run, and no code of ours is on its stack.
+pub unsafe fn end_thread() {
+    local().retire();
+    if sys::HAS_SCAN && local().stack_left() > 2 * CLEARED_BYTES {
+        clear_dead_stack();
+    }
+    // SAFETY: no caller holds a reference to either.
+    unsafe {
+        release_local();
+        base::release_thread_state();
+    }
+}
+
+/// The next thread to be given this stack would find stale pointers in its frames' unused slots.
+/// Only here is it certain that no frame below is live: the thread has returned from them all.
+#[inline(never)]
+fn clear_dead_stack() {
+    std::hint::black_box(&mut [0_u8; CLEARED_BYTES]);
+}
+
+/// Makes `word` a [`ThreadEntry::tombstone`], and returns its address.
+fn write_tombstone(word: &Cell<usize>) -> usize {
+    let address = word.as_ptr().expose_provenance();
+    std::hint::black_box(word).set(!address);
+    address
+}
+
+/// Leaves a tombstone deeper in the stack than the thread's last calls will reach, or than is cleared.
+fn write_tombstone_deep() -> usize {
+    const DEPTH: usize = 48 << 10;
+
+    #[inline(never)]
+    fn write_in_a_large_frame() -> usize {
+        let frame = [const { Cell::new(0) }; DEPTH / size_of::<usize>()];
+        let address = write_tombstone(&frame[0]);
+        std::hint::black_box(&frame);
+        address
+    }
+
+    if local().stack_left() > 3 * DEPTH { write_in_a_large_frame() } else { 0 }
+}
+
+/// Starts a thread of our own, unknown to std. Returns whether it could be started.
+pub fn spawn_helper(_: &MayAllocate, work: impl FnOnce(&MayAllocate) + Send + 'static) -> bool {
+    fn prepare() {
+        let local = local();
+        local.identity.phase.set(Phase::Running);
+        local.identity.started_by_std.set(true);
+        local.busy(|| local.add_to_registry());
+        local.mode.set(Mode::Internal);
+    }
+    sys::spawn(prepare, Box::new(|| super::internally(work)))
+}

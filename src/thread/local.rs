@@ -1,0 +1,112 @@
+//! All of one thread's state, grouped by the part of the tracker that owns it.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use super::byte_counter::ByteCounter;
+use super::lifecycle::Identity;
+use super::numbering::IdCursor;
+use super::sampler::Sampler;
+use super::side_stack::StackState;
+use crate::{base, sys};
+
+/// How many bytes of fresh addresses a thread gets when it starts, and again with each check.
+pub const FRESH_CREDIT: usize = if sys::HAS_SCAN { 1 << 20 } else { 0 };
+
+per_thread!(local, release_local: Local = Local::new());
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Mode {
+    /// Running the application's code.
+    User,
+    /// Running our own code, whose blocks get no number.
+    Internal,
+    /// Inside `alloc` or `dealloc`, perhaps with a lock held.
+    Busy,
+}
+
+/// It has no destructor, so it stays usable until the thread's very last instruction.
+pub struct Local {
+    pub mode: Cell<Mode>,
+    pub stack: StackState,
+    pub(super) identity: Identity,
+    pub(super) ids: IdCursor,
+    pub sampler: Sampler,
+    pub bytes: ByteCounter,
+    pub heap: HeapState,
+    pub start: StartState,
+}
+
+/// What the allocation path keeps for each thread.
+pub struct HeapState {
+    /// Whether its new blocks are intended leaks.
+    pub is_ignoring: Cell<bool>,
+    /// Whether it is in the inner allocator, which a signal handler must not enter again.
+    pub is_in_inner: Cell<bool>,
+    /// Whether it is resizing a block, which has no record meanwhile.
+    pub is_in_realloc: Cell<bool>,
+    pub frees: Cell<u64>,
+    /// Allocations since the last one that got a guard page.
+    pub unpaged_run: Cell<u64>,
+    /// While some is left, the thread's blocks get fresh addresses outside checks too.
+    pub fresh_credit: Cell<usize>,
+}
+
+/// What the start of the tracker needs to tell its own allocations from the program's.
+pub struct StartState {
+    /// Whether this thread is starting the tracker, which cannot record anything yet.
+    pub is_starting_tracker: Cell<bool>,
+    /// Set when an internal allocation arrives, to prove that the tracker is the global allocator.
+    pub saw_internal: Cell<bool>,
+}
+
+impl Local {
+    const fn new() -> Self {
+        Self {
+            mode: Cell::new(Mode::User),
+            stack: StackState::new(),
+            identity: Identity::new(),
+            ids: IdCursor::new(),
+            sampler: Sampler::new(),
+            bytes: ByteCounter::new(),
+            heap: HeapState {
+                is_ignoring: Cell::new(false),
+                is_in_inner: Cell::new(false),
+                is_in_realloc: Cell::new(false),
+                frees: Cell::new(0),
+                unpaged_run: Cell::new(0),
+                fresh_credit: Cell::new(FRESH_CREDIT),
+            },
+            start: StartState {
+                is_starting_tracker: Cell::new(false),
+                saw_internal: Cell::new(false),
+            },
+        }
+    }
+
+    /// Runs `work`, which takes the tracker's locks. A signal handler that allocates meanwhile sees
+    /// the mode, and does not wait for those locks.
+    pub fn busy<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.in_mode(Mode::Busy, work)
+    }
+
+    fn in_mode<T>(&self, mode: Mode, work: impl FnOnce() -> T) -> T {
+        struct Restore<'a>(&'a Cell<Mode>, Mode);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.1);
+            }
+        }
+        let _restore = Restore(&self.mode, self.mode.replace(mode));
+        work()
+    }
+}
+
+/// Shows that the thread holds no lock, and that what it allocates counts as the tracker's own.
+pub struct MayAllocate(PhantomData<*const ()>);
+
+/// Runs our own code: what it allocates gets no number and is never reported.
+pub fn internally<T>(work: impl FnOnce(&MayAllocate) -> T) -> T {
+    invariant!(!base::holds_a_lock(), "code that allocates runs under a lock");
+    local().in_mode(Mode::Internal, || work(&MayAllocate(PhantomData)))
+}

@@ -1,0 +1,130 @@
+//! Moves work off the program's stack.
+//!
+//! That stack may be nearly full. It may also be a coroutine's, cut from a local array, so that
+//! what seems to be room below it is live frames. So only small frames are ever pushed there.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use crate::base::SideStack;
+use crate::sys::{self, Position};
+
+/// With less than this left of a thread's stack, even the allocator's usual path moves off it.
+const RESERVE: usize = 32 << 10;
+
+/// Where a thread has left the program's stack, and for which.
+#[derive(Clone, Copy)]
+pub struct Switch {
+    pub stack_pointer: usize,
+    pub position: Option<Position>,
+    side: (usize, usize),
+}
+
+impl Switch {
+    pub fn side_stack(&self) -> Range<usize> {
+        self.side.0..self.side.1
+    }
+}
+
+/// What a thread knows of the stack that it is running on.
+pub struct StackState {
+    /// The thread's own stack. It is empty until that is known.
+    bounds: Cell<(usize, usize)>,
+    /// The lowest stack pointer that leaves [`RESERVE`], and how far above it the stack ends.
+    roomy: Cell<(usize, usize)>,
+    switch: Cell<Option<Switch>>,
+}
+
+impl StackState {
+    pub const fn new() -> Self {
+        Self { bounds: Cell::new((0, 0)), roomy: Cell::new((0, 0)), switch: Cell::new(None) }
+    }
+
+    #[inline(always)]
+    pub fn bounds(&self) -> Range<usize> {
+        let (start, end) = self.bounds.get();
+        start..end
+    }
+
+    /// # Safety
+    /// This is the thread's own stack, which the unwinder will read.
+    pub(super) unsafe fn set_bounds(&self, stack: Range<usize>) {
+        self.bounds.set((stack.start, stack.end));
+        let start = stack.start + RESERVE;
+        self.roomy.set((start, stack.end.saturating_sub(start)));
+    }
+
+    /// False on any stack but the thread's own, and until that is known.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        let (start, length) = self.roomy.get();
+        sys::stack_pointer().wrapping_sub(start) < length
+    }
+
+    /// `None` unless the thread is on a side stack.
+    pub fn switch(&self) -> Option<Switch> {
+        self.switch.get()
+    }
+}
+
+#[inline(never)]
+fn run_on(mut stack: SideStack, work: &mut dyn FnMut()) {
+    let (state, mut frame_pointer) = (&super::local().stack, 0);
+    let (position, side) = (Position::here(&mut frame_pointer), stack.range());
+    let stack_pointer = sys::stack_pointer();
+    let outer = state.switch.replace(Some(Switch {
+        stack_pointer,
+        position,
+        side: (side.start, side.end),
+    }));
+    stack.run(work);
+    state.switch.set(outer);
+    std::hint::black_box(&frame_pointer);
+}
+
+/// Runs a part of the allocator that needs much stack. If no side stack can be had, it runs here.
+/// The thread must not hold the lock of our mappings.
+#[cold]
+#[inline(never)]
+pub fn on_side_stack<T>(work: impl FnOnce() -> T) -> T {
+    let (mut work, mut result) = (Some(work), None);
+    let mut run = || result = work.take().map(|work| work());
+    match super::local().stack.switch() {
+        Some(_) => run(),
+        None => match SideStack::for_allocator() {
+            Some(stack) => run_on(stack, &mut run),
+            None => run(),
+        },
+    }
+    // `run` has been called, once.
+    result.unwrap_or_else(|| std::process::abort())
+}
+
+/// Runs a scan or a report. The addresses that it handles would hide leaks from later scans, so it
+/// gets a stack that is thrown away. Fails if there is no memory for one.
+pub fn on_new_stack<T>(work: impl FnOnce() -> T) -> Option<T> {
+    if !sys::HAS_SCAN {
+        return Some(work());
+    }
+    let (mut work, mut result) = (Some(work), None);
+    let stack = super::local().busy(SideStack::new)?;
+    run_on(stack, &mut || {
+        result = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
+        sys::clear_scratch_registers();
+    });
+    result.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
+}
+
+/// Runs work that needs a few kibibytes of stack here if there is room, and else on the side.
+#[inline(always)]
+pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
+    if super::local().stack.has_room() { work() } else { on_side_stack(work) }
+}
+
+/// Runs a rare step of the allocator. Unoptimised, such a step needs more stack than a coroutine may
+/// have, and a coroutine on a local array cannot be told from its thread.
+#[inline(always)]
+pub fn on_side_stack_in_debug<T>(work: impl FnOnce() -> T) -> T {
+    if cfg!(debug_assertions) { on_side_stack(work) } else { work() }
+}
