@@ -40,6 +40,7 @@ fn serve(start: usize, bytes: usize) {
 /// A recursive parser: each block has a stack of its own.
 #[inline(never)]
 fn parse<const BRANCH: bool>(input: u64, depth: u32) {
+    #[allow(clippy::vec_box, reason = "each box has a stack of its own")]
     static KEPT: Mutex<Vec<Box<u64>>> = Mutex::new(Vec::new());
     match depth {
         0 => black_box(&KEPT).lock().unwrap().push(Box::new(input)),

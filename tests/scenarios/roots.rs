@@ -173,8 +173,8 @@ fn a_running_threads_registers() {
 fn memory_from_malloc() {
     // SAFETY: `malloc` has no preconditions.
     owns(|| on_a_thread(|| keep_in(unsafe { libc::malloc(64) }.cast())));
-    // SAFETY: as above.
     owns(|| {
+        // SAFETY: as above.
         on_a_thread(|| keep_in(unsafe { libc::malloc(1 << 20) }.cast::<u8>().wrapping_add(4096)))
     });
 }
