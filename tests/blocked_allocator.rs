@@ -1,4 +1,5 @@
-//! The inner allocator's `realloc` waits for a lock that a forking thread holds, as jemalloc's does.
+//! The inner allocator's `realloc` waits for a lock that a forking thread holds, as jemalloc's
+//! does.
 #![cfg(target_os = "linux")]
 
 use std::alloc::{GlobalAlloc, Layout, System};

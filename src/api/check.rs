@@ -29,8 +29,8 @@ use crate::{config, heap};
 /// ```
 ///
 /// # Panics
-/// On a leak; on a heap error, such as a double free; on an incomplete scan under `strict=1`; and if [`Tracker`](crate::Tracker) is not the
-/// global allocator.
+/// On a leak; on a heap error, such as a double free; on an incomplete scan under `strict=1`; and
+/// if [`Tracker`](crate::Tracker) is not the global allocator.
 #[track_caller]
 pub fn check<T>(body: impl FnOnce() -> T) -> T {
     let (value, outcome) = run(body, true);

@@ -47,7 +47,8 @@ pub fn live() -> Report {
     Query::Live.report(None)
 }
 
-/// Breaks on the allocation with this number, and returns the number that was set before. -1 is off.
+/// Breaks on the allocation with this number, and returns the number that was set before. -1 is
+/// off.
 ///
 /// A break prints the block and its stack, then traps if a debugger is attached, and else goes on.
 ///
@@ -69,7 +70,8 @@ pub fn set_break_alloc(number: i64) -> i64 {
 /// Tests the guards of every block now, and under `debug_heap=1` every quarantined block too.
 /// Returns whether all are intact. Damage is reported as a heap error, and fails the run.
 ///
-/// If it cannot look, as under `enabled=0`, it prints a notice, and returns false only under `strict=1`.
+/// If it cannot look, as under `enabled=0`, it prints a notice, and returns false only under
+/// `strict=1`.
 ///
 /// ```
 /// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();

@@ -3,8 +3,8 @@
 //! It spins, yields and then sleeps, but never parks: `parking_lot` allocates while it holds its
 //! buckets, so parking inside the allocator deadlocks a program that uses that crate too.
 //!
-//! A scan or a fork *reserves* every lock. That shuts other threads out, while the reserving thread can
-//! still lock and unlock as usual.
+//! A scan or a fork *reserves* every lock. That shuts other threads out, while the reserving thread
+//! can still lock and unlock as usual.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
@@ -166,8 +166,8 @@ impl RawLock {
     /// Takes back a lock that was lent to a thread that is gone, and returns whether it was.
     ///
     /// # Safety
-    /// This is a forked child. If this returns true, what the lock guards may be half changed, and is
-    /// not used again.
+    /// This is a forked child. If this returns true, what the lock guards may be half changed, and
+    /// is not used again.
     pub unsafe fn reclaim(&self) -> bool {
         self.state.load(Relaxed) & HELD != 0 && self.state.swap(RESERVED, Relaxed) != RESERVED
     }

@@ -1,5 +1,5 @@
-//! What the user has set: options and suppression rules. This layer parses and matches them, and does
-//! not know when they apply.
+//! What the user has set: options and suppression rules. This layer parses and matches them, and
+//! does not know when they apply.
 
 mod options;
 mod rules;

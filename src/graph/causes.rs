@@ -27,8 +27,9 @@ pub fn find_sources<Shape: Ord>(
     let is_direct = graph.direct_leaks(leaked);
     let direct = Vec::from_iter((0..graph.len()).filter(|&node| is_direct[node]));
     let mut cycles = cycles(graph, leaked, &direct);
-    // A cycle that another points at may be a mere part of it, such as a tree with links to parents.
-    // But one that is just like a source would leak alone too, and what points at it may be stale.
+    // A cycle that another points at may be a mere part of it, such as a tree with links to
+    // parents. But one that is just like a source would leak alone too, and what points at it may
+    // be stale.
     let shape = |cycle: &Cycle| shape_of(&cycle.members);
     let of_sources = BTreeSet::from_iter(cycles.iter().filter(|cycle| cycle.is_source).map(shape));
     cycles.retain(|cycle| cycle.is_source || of_sources.contains(&shape(cycle)));
@@ -66,8 +67,8 @@ enum Owner {
     Several,
 }
 
-/// Spreads each owner to all the nodes that it reaches and that `can_be_owned`. A node's owner changes
-/// at most twice, so the time is linear.
+/// Spreads each owner to all the nodes that it reaches and that `can_be_owned`. A node's owner
+/// changes at most twice, so the time is linear.
 fn spread_owners(graph: &Graph<'_>, can_be_owned: impl Fn(usize) -> bool, owners: &mut [Owner]) {
     let members = Vec::from_iter((0..graph.len()).filter(|&node| owners[node] != Owner::None));
     graph.flood(members, |from, to| {

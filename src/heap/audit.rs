@@ -128,7 +128,7 @@ fn check_quarantine(is_wanted: impl Fn(&Freed) -> bool) -> usize {
     damaged.len()
 }
 
-/// In how many parts [`visit_remembered`] shows them.
+/// How many parts [`visit_remembered`] has.
 pub const REMEMBERED_PARTS: usize = recent::RINGS + 1;
 
 /// Visits some of the records of freed blocks that an error may yet have to describe.

@@ -127,14 +127,16 @@ impl Block {
         if base.is_null() {
             return None;
         }
-        // Or a thread could be stopped holding only `base`, which owns nothing.
+        // A scan may stop the thread here, and `base` owns nothing. `black_box` makes it hold
+        // `start`.
         let start = black_box(base.wrapping_add(front));
         // SAFETY: both redzones lie in the padding.
         unsafe {
             if has_tail(layout.size(), policy.debug_heap) {
                 start.add(layout.size()).cast::<u64>().write_unaligned(INTACT_TAIL);
             }
-            // This is just where an allocator leaves the links of its free lists.
+            // An allocator leaves the links of its free lists at `base`, so that is overwritten
+            // too.
             if front != 0 {
                 base.write_bytes(REDZONE, FRONT);
             }
@@ -167,8 +169,8 @@ impl Block {
     }
 
     /// # Safety
-    /// The block came from `inner`, from [`Self::obtain_fresh`] or from [`paged::obtain`], and is not
-    /// used again.
+    /// The block came from `inner`, from [`Self::obtain_fresh`] or from [`paged::obtain`], and is
+    /// not used again.
     #[inline(always)]
     pub unsafe fn release(self, inner: &dyn GlobalAlloc) {
         // SAFETY: the flags tell which of those has to be undone.
@@ -210,6 +212,8 @@ impl Block {
         if !self.flags.any(Flags::FRESH) || !fresh::is_large(self.layout.size()) {
             // SAFETY: this is the block.
             unsafe { scrub::clear(self.start, self.layout.size()) };
+            // The optimiser drops writes that come just before a free, unless the block seems used.
+            black_box(self.start);
         }
     }
 
@@ -245,8 +249,8 @@ impl Block {
     }
 }
 
-/// From the first to the last byte of a redzone that has been overwritten. `differing` is
-/// [`differing`], made safe.
+/// From the first to the last byte of a redzone that has been overwritten. The caller passes
+/// its own way to call [`differing`], since only it knows which bytes can be read.
 pub fn damage(
     record: &Record,
     mut differing: impl FnMut(Range<usize>, u8) -> Option<Range<usize>>,

@@ -20,7 +20,8 @@ impl Heap<'_> {
     #[inline(never)]
     pub unsafe fn free(self, local: &Local, start: *mut u8, layout: Layout) {
         if matches!(local.mode.get(), Mode::Busy) {
-            // A signal handler has interrupted us, perhaps under the shard's lock. The block stays.
+            // A signal handler has interrupted us, perhaps under the shard's lock. Waiting would
+            // deadlock, so the block is never freed.
             return TABLE.note_untracked_block();
         }
         // The record goes first: once the block is free, another thread can be given its address.
@@ -36,11 +37,16 @@ impl Heap<'_> {
             && !block.flags.any(Flags::PAGED);
         // SAFETY: the record shows that the block is ours, and here that this is its layout.
         unsafe {
-            if is_plain && record.has_layout(layout) && block.has_intact_tail() {
+            if !is_plain || !record.has_layout(layout) || !block.has_intact_tail() {
+                self.free_slowly(start, layout, record, frees < EARLY_FREES);
+            } else if block.flags.any(Flags::FRESH) {
+                block.clear();
+                block.release_fresh(self.0);
+            } else {
+                // With flags that are a constant, the compiler leaves out their tests.
+                let block = Block { flags: Flags::NONE, ..block };
                 block.clear();
                 block.release(self.0);
-            } else {
-                self.free_slowly(start, layout, record, frees < EARLY_FREES);
             }
         }
     }

@@ -1,8 +1,8 @@
 //! Blocks at fresh addresses.
 //!
 //! An allocator that the user has wrapped may count, limit or refuse allocations. So for each fresh
-//! block it is asked for the usual chunk too, which is held as a token until the block is freed. If no
-//! fresh address can be had, that chunk is the block.
+//! block it is asked for the usual chunk too, which is held as a token until the block is freed. If
+//! no fresh address can be had, that chunk is the block.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,15 +43,15 @@ pub fn is_wanted(local: &Local) -> bool {
     sys::HAS_SCAN && (local.heap.fresh_credit.get() != 0 || local.is_checked())
 }
 
-/// The system's allocator would map such a block by itself, so a fresh address costs nothing. It also
-/// spares us from reading every page, to see whether it has to be cleared.
+/// The system's allocator would map such a block by itself, so a fresh address costs nothing. It
+/// also spares us from reading every page, to see whether it has to be cleared.
 #[inline(always)]
 pub fn is_free_of_cost(size: usize) -> bool {
     sys::HAS_SCAN && size > LARGEST_RECYCLED.load(Relaxed)
 }
 
-/// New pages are slow to fill. So once the program has filled a large block and freed it, blocks up to
-/// its size are left to the inner allocator, which recycles them. glibc does the same.
+/// New pages are slow to fill. So once the program has filled a large block and freed it, blocks up
+/// to its size are left to the inner allocator, which recycles them. glibc does the same.
 ///
 /// # Safety
 /// The block is live.
@@ -64,8 +64,8 @@ unsafe fn learn_from(block: Block) {
     }
 }
 
-/// A heap below 4 GiB, as in an executable that is not position-independent, has addresses that look
-/// like everyday numbers. A thread that is given one uses fresh addresses from then on.
+/// A heap below 4 GiB, as in an executable that is not position-independent, has addresses that
+/// look like everyday numbers. A thread that is given one uses fresh addresses from then on.
 #[inline(always)]
 pub fn avoid_if_low(local: &Local, block: Block) {
     if sys::HAS_SCAN && block.start.addr() <= u32::MAX as usize {
@@ -74,7 +74,8 @@ pub fn avoid_if_low(local: &Local, block: Block) {
 }
 
 fn padded_fresh(layout: Layout) -> Option<(usize, Layout)> {
-    // Any front is as long as the alignment, and `fresh` needs a strictly aligned block to be that long.
+    // `fresh` wants a block that is aligned to more than a page to be as long as its alignment. Any
+    // front padding makes it so.
     padded(layout, if holds_tokens() || layout.align() > 4096 { TOKEN_OFFSET / 2 } else { 0 })
 }
 
@@ -130,7 +131,8 @@ impl Block {
         unsafe { Self::within(base?, front, layout, flags | Flags::FRESH, policy) }
     }
 
-    /// The address is inverted, since it will outlast the token.
+    /// Stores the token's address. That word outlasts the token, and would then hide a leak at the
+    /// same address, so it is inverted.
     ///
     /// # Safety
     /// The block is fresh and live, and tokens are held.
@@ -162,8 +164,8 @@ impl Block {
     ) -> Option<Self> {
         let ((front, from), (_, to)) = (padded_fresh(self.layout)?, padded_fresh(layout)?);
         let (base, flags) = (self.start.wrapping_sub(front), self.flags.only(Flags::IGNORED));
-        // SAFETY: the block and its token are ours. Once the token has changed nothing can fail, since
-        // it can serve as the block.
+        // SAFETY: the block and its token are ours. Once the token has changed nothing can fail,
+        // since it can serve as the block.
         unsafe {
             let token = match self.token() {
                 Some(token) => Some(token.resize(inner, layout, policy)?),

@@ -70,8 +70,8 @@ pub fn lock_all() -> Result<AllLocked, LockError> {
     lock().ok_or(LockError::StuckInAllocator)
 }
 
-/// It does not wait for a block that is being resized. The inner allocator's own fork handler may be
-/// holding that thread up, and in the child all that the block owns is a root anyway.
+/// It does not wait for a block that is being resized. The inner allocator's own fork handler may
+/// be holding that thread up, and in the child all that the block owns is a root anyway.
 pub fn lock_all_for_fork() -> Option<AllLocked> {
     take_turn()?.reserve_locks(None).inspect(|_| lock::set_forking(true))
 }
@@ -100,8 +100,8 @@ impl AllLocked {
         locks().all(|lock| lock.reserve(deadline)).then_some(self)
     }
 
-    /// Drops the claims of threads that exist only in the parent. Returns whether the tracker's data
-    /// is intact, which it may not be if one of them had borrowed a lock.
+    /// Drops the claims of threads that exist only in the parent. Returns whether the tracker's
+    /// data is intact, which it may not be if one of them had borrowed a lock.
     ///
     /// # Safety
     /// This is a forked child. If the data is not intact, no lock is taken again.
@@ -123,7 +123,8 @@ impl Drop for AllLocked {
     }
 }
 
-/// Lets a live block go without a record while it is resized. [`lock_all`] waits for it to be dropped.
+/// Lets a live block go without a record while it is resized. [`lock_all`] waits for it to be
+/// dropped.
 pub struct ReallocGuard(());
 
 impl ReallocGuard {

@@ -123,8 +123,8 @@ impl Heap<'_> {
         }
     }
 
-    /// A report aborts if one of its allocations fails, and a wrapped allocator may fail at random in
-    /// a test. So our own blocks are tried many times.
+    /// A report aborts if one of its allocations fails, and a wrapped allocator may fail at random
+    /// in a test. So our own blocks are tried many times.
     #[cold]
     fn obtain_with_retries(self, layout: Layout, flags: Flags, zeroed: bool) -> Option<Block> {
         (0..100).find_map(|_| Block::obtain(self.0, layout, flags, zeroed, &Policy::current()))
@@ -166,8 +166,8 @@ impl Heap<'_> {
         null_mut()
     }
 
-    /// `free` can release a block with no record only if it has the usual padding. So any other block
-    /// is replaced by such a one.
+    /// `free` can release a block with no record only if it has the usual padding. So any other
+    /// block is replaced by such a one.
     ///
     /// # Safety
     /// As for [`Self::track`].

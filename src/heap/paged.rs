@@ -13,7 +13,7 @@ use crate::sys;
 use crate::table::{Flags, Record};
 use crate::thread::{self, Local};
 
-/// Each takes a page of memory at least.
+/// Each paged block takes a page of memory at least, so their number is bounded.
 const MAX_MAPPED: usize = 1 << 16;
 const MAX_FREED: usize = 2048;
 

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::config::{self, Options};
 
 static IS_USUAL: AtomicBool = AtomicBool::new(false);
-/// It is no part of a policy, so that a program that samples gets the quick path too.
+/// This is kept out of [`Policy`], so that a program that samples stacks still has the usual
+/// policy.
 static TAKES_EVERY_STACK: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -62,8 +62,9 @@ impl Quarantine {
         Self { blocks: List::new(), oldest: 0, cost: 0 }
     }
 
-    /// Takes `newcomer` in, if there is one. Returns a block that has to leave for the cost of all
-    /// to come within `bound`, which may be the newcomer, and whether more have to.
+    /// Adds `newcomer`, if there is one. If the cost of all blocks is then above `bound`, it
+    /// removes and returns one, which may be the newcomer. It also returns whether the cost is
+    /// still above.
     ///
     /// # Safety
     /// The newcomer stays allocated while it is held, since checks of the heap read it.

@@ -50,7 +50,7 @@ impl Heap<'_> {
                 }
             }
         } else if !TABLE.has_untracked_blocks() {
-            // Its contents are gone, so the call can only fail.
+            // The block has been freed, so there is nothing to copy, and the call fails.
             audit::unknown_pointer(address, layout);
             return null_mut();
         }

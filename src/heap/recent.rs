@@ -1,4 +1,4 @@
-//! The blocks that each thread freed last, so that a second free can be called by its name.
+//! The blocks that each thread freed last, so that a second free is reported as a double free.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +7,8 @@ use crate::table::Record;
 use crate::thread::Local;
 
 const PER_RING: usize = 128;
-/// Threads share rings by their serials. A torn entry only makes a worse message.
+/// Threads share rings by their serials. Two may write an entry at once, which can only make
+/// an error's message less exact.
 pub const RINGS: usize = 64;
 
 static FREED: LazyWords<{ RINGS * PER_RING * 3 }> = LazyWords::new();

@@ -22,8 +22,6 @@ pub unsafe fn clear(block: *mut u8, size: usize) {
             visit_written(block, size, |at, length| block.add(at).write_bytes(0, length));
         }
     }
-    // Or the optimiser would drop the writes, as dead before a free.
-    black_box(block);
 }
 
 /// Copies to memory that is zeroed, and leaves it untouched where it would stay zero.

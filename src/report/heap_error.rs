@@ -13,7 +13,8 @@ use crate::symbols::Stacks;
 use crate::table::Record;
 use crate::thread::{MayAllocate, Origin};
 
-/// `block` is the one that the error is in or near. `is_last` says that the process ends after this.
+/// `block` is the one that the error is in or near. `is_last` says that the process ends after
+/// this.
 pub fn print_heap_error(
     may_allocate: &MayAllocate,
     options: &Options,

@@ -67,7 +67,8 @@ fn run(may_allocate: &MayAllocate) {
             Err(OutOfMemory) => notice(format_args!("there was no memory for live report {count}")),
         }
         if let Some(interval) = interval.filter(|_| is_due) {
-            // After a slow report, the program gets a whole interval in peace.
+            // A slow report must not be followed at once by the next, so the interval starts
+            // afresh.
             last_due = if last_due.elapsed() < 2 * interval {
                 last_due + interval
             } else {

@@ -89,7 +89,8 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     }
     heap::configure(&options, is_wrapping, &heap_events::SINK);
     if options.enabled {
-        // The first call that needs one may have too little stack left to map it.
+        // Mapping a side stack takes some stack, which a later caller may lack. So a spare is made
+        // now.
         drop(SideStack::for_allocator());
     }
     config::set_options(options);
@@ -126,7 +127,7 @@ fn std_bypasses_us() -> bool {
     let text = black_box(String::from_utf8_lossy(black_box(b"\xFF")));
     let is_bypassed = !reaches_us.get();
     if is_bypassed {
-        // The inner allocator may not be the one that made it.
+        // std took it from the system, so freeing it through the inner allocator would be wrong.
         std::mem::forget(text);
     }
     is_bypassed
@@ -148,14 +149,15 @@ fn refuse_to_start(why: Arguments<'_>, options: &Options) -> ! {
     sys::exit_at_once(options.status_if_unable_to_go_on())
 }
 
-/// Finds out by allocating. Before `main`, that also starts the tracker in a program that would
-/// allocate late or never.
+/// It allocates a block, and sees whether that reaches the tracker. Before `main`, that also starts
+/// the tracker in a program that would allocate late or never.
 fn is_global_allocator() -> bool {
     if !IS_GLOBAL.load(Relaxed) {
         let local = thread::local();
         local.start.saw_internal.set(false);
         thread::internally(|_| drop(black_box(Box::new(0_u8))));
-        // A disabled tracker looks at no call, so having been started is all that it can show.
+        // A disabled tracker passes the block on unseen, so for that one it is enough to have
+        // started.
         if local.start.saw_internal.get() || (config::has_options() && !config::options().enabled) {
             IS_GLOBAL.store(true, Relaxed);
         }

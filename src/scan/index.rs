@@ -14,9 +14,9 @@ const MARKED: u64 = 1 << 2;
 pub enum Role {
     /// The scan wants to know whether it is reachable.
     Candidate = 0,
-    /// It is reachable by decree.
+    /// It counts as reachable, as an ignored block does.
     Root = 1,
-    /// It only passes reachability on.
+    /// It is not reported, but what it points at is reachable if it is.
     Other = 2,
     /// It holds no pointers, and is not read.
     NoPointers = 3,
@@ -175,8 +175,8 @@ pub struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Any address from a block's first byte to just past its last finds it. Safe Rust makes pointers
-    /// to the end, and padding keeps the next block from starting there.
+    /// Any address from a block's first byte to just past its last finds it. Safe Rust makes
+    /// pointers to the end, and padding keeps the next block from starting there.
     #[inline(always)]
     pub fn find(&mut self, address: usize) -> Option<usize> {
         if address < self.lowest || address > self.highest {

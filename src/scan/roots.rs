@@ -24,7 +24,8 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// The thread is on a side stack. This may take the loader's lock, so it comes before `lock_all`.
+    /// The thread is on a side stack. This may take the loader's lock, so it comes before
+    /// `lock_all`.
     pub fn new(roots: Option<RootFrame>) -> Result<Self, ScanError> {
         /// More than the switch of stacks pushes, with the registers that it saves.
         const SWITCH_BYTES: usize = 1024;
@@ -68,7 +69,8 @@ impl Roots<'_> {
     pub fn mark_from_nearby(&self, marker: &mut Marker<ProcessMemory<'_>>) {
         let Caller { id, context, .. } = self.caller;
         let is_alone = self.running().all(|entry| entry.id == *id || entry.is_helper());
-        // Then a sandboxed program that is clean exits without our opening a file.
+        // A sandbox may forbid opening `/proc`. With plain loads, a clean program exits without
+        // that.
         // SAFETY: no other thread of the program is there to protect its statics or this stack.
         unsafe { marker.memory().set_direct(is_alone) };
         marker.mark_from_words(context.registers());
@@ -158,8 +160,9 @@ impl Roots<'_> {
         Ok(map.visit_areas(reader, &mut LiveAreas { marker, dead: &dead }))
     }
 
-    /// Whether unwinding has `reached` the thread's first frame, so that all below its stack pointer
-    /// is dead. Where frames cannot be followed, the OS keeps track of which stack is in use.
+    /// Whether unwinding has `reached` the thread's first frame, so that all below its stack
+    /// pointer is dead. Where frames cannot be followed, the OS keeps track of which stack is in
+    /// use.
     fn is_on_own_chain(&self, id: ThreadId, reached: Option<usize>) -> bool {
         let first = self.entry_of(id).and_then(|entry| entry.outermost_frame);
         !sys::HAS_RULES || first.zip(reached).is_some_and(|(first, reached)| reached >= first)
@@ -188,7 +191,7 @@ impl Roots<'_> {
     }
 }
 
-/// Marks from what it is shown, less the `dead` ranges.
+/// Marks from each area that the memory map visits, less the `dead` ranges.
 struct LiveAreas<'a, 'b> {
     marker: &'a mut Marker<ProcessMemory<'b>>,
     dead: &'a [Range<usize>],

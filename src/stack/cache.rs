@@ -26,7 +26,8 @@ const MAX_PROBES: usize = 2 * MAX_FRAMES;
 const _: () = assert!(MAX_PROBES < 1 << LENGTH_BITS);
 /// A node is its two words of key, then its stack, length and next node in one, then its probes.
 const HEADER: usize = 3;
-/// No place and length, however torn, lead past the end.
+/// A reader may see a node that is half written. With this many words, even such a node's place and
+/// length cannot lead past the end.
 const WORDS: usize = PLACES + HEADER + (1 << LENGTH_BITS);
 
 /// The heads of the buckets, then the nodes.
@@ -61,7 +62,8 @@ impl Probes {
             Read::FramePointer { offset, value } => {
                 (offset as u64, value as u64, IS_FRAME_POINTER, true)
             }
-            // Other code, with other rules, may come to be at the address of a library's.
+            // A library may be unloaded, and other code loaded at its address. So a stack through
+            // such a library is not remembered.
             Read::ReturnAddress { offset, value } => {
                 (offset as u64, value as u64, 0, value == 0 || sys::is_permanent_code(value))
             }
@@ -92,7 +94,8 @@ fn bucket((link, value): (u64, u64)) -> usize {
 pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
     let Some(cache) = CACHE.get() else { return Err(None) };
     let words = std::ptr::from_ref(cache).expose_provenance();
-    // SAFETY: each index below is a bucket, or a masked place plus at most a header and a masked length.
+    // SAFETY: each index below is a bucket, or a masked place plus at most a header and a masked
+    // length.
     let word = |index: usize| unsafe { sys::load_word(words + 8 * index) } as u64;
     let (start, last_offset) = (stack.start(), stack.last_offset());
     let generation = GENERATION.load(Acquire);
@@ -129,7 +132,8 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
                 _ => found.wrapping_sub(start.stack_pointer),
             } as u64;
             if value != (probe & !IS_FRAME_POINTER) >> VALUE_SHIFT {
-                // Inverted, a place is no code address, and so never a root's key.
+                // A root's key is a code address. The place is inverted so that it cannot equal
+                // one.
                 key = (!(at as u64), value);
                 probes_passed += at - node - HEADER;
                 continue 'nodes;

@@ -1,7 +1,8 @@
 //! Tells whether a thread is running on its own chain of calls.
 //!
 //! Only then is its stack dead below the stack pointer. A coroutine or a signal handler may run on
-//! a local array, with live frames below. Unwinding from there stops short, or turns back downwards.
+//! a local array, with live frames below. Unwinding from there stops short, or turns back
+//! downwards.
 
 use std::ops::Range;
 

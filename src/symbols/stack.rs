@@ -100,7 +100,8 @@ impl Stack {
         self.shown().nth(self.view().users?)
     }
 
-    /// Or else the last frame, since an optimised build may have inlined the user's code into std's.
+    /// Or else the last frame, since an optimised build may have inlined the user's code into
+    /// std's.
     pub fn first_outside_std(&self) -> Option<&Frame> {
         self.view().outside_std.map_or(self.shown().next_back(), |at| self.shown().nth(at))
     }

@@ -43,8 +43,8 @@ impl Context {
 pub enum ThreadView<'a> {
     /// It cannot run, and this is all that it holds in registers.
     Stopped { context: &'a Context, vectors: &'a [usize] },
-    /// It was left alone, so it can show that a block is reachable but not that one is leaked. If it
-    /// was asleep, this is what the kernel told of it.
+    /// It was left alone, so it can show that a block is reachable but not that one is leaked. If
+    /// it was asleep, this is what the kernel told of it.
     Undisturbed(Option<&'a Context>),
 }
 

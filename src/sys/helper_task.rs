@@ -15,7 +15,8 @@ pub struct HelperTask {
 }
 
 impl HelperTask {
-    /// `start` returns whether it has started a thread that will call [`Self::run`] on its argument.
+    /// `start` returns whether it has started a thread that will call [`Self::run`] on its
+    /// argument.
     pub fn hand_over(
         prepare: fn(),
         work: Box<dyn FnOnce() + Send>,

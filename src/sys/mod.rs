@@ -1,8 +1,8 @@
 //! The operating system and the CPU. This layer knows nothing else of the tracker.
 //!
-//! A platform is a folder that fills the lists below. The first is required. For each of the others, it
-//! can take the stand-ins of `portable` until it has its own. Unless its documentation says otherwise,
-//! no primitive allocates from the global allocator.
+//! A platform is a folder that fills the lists below. The first is required. For each of the
+//! others, it can take the stand-ins of `portable` until it has its own. Unless its documentation
+//! says otherwise, no primitive allocates from the global allocator.
 
 #[macro_use]
 mod weak;
@@ -55,9 +55,10 @@ cfg_if::cfg_if! {
     }
 }
 
-// Every platform has these, the macro `run_before_main!` and the function `watch_process`.
+// Every platform has these, the methods of `Stream`, the macro `run_before_main!` and the
+// function `watch_process`.
 pub use platform::{
-    Stream, ThreadId, exit_at_once, is_main_thread, map, notify_at_thread_end, page_size, spawn,
+    ThreadId, exit_at_once, is_main_thread, map, notify_at_thread_end, page_size, spawn,
     std_is_shared, thread_handle, thread_id, trap_if_debugged, trusted_variable, unmap,
 };
 
@@ -110,10 +111,17 @@ pub fn is_under_another_checker() -> bool {
     cfg!(miri) || cpu::is_under_valgrind() || platform::has_sanitizer()
 }
 
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
 /// A thread's name as the kernel keeps it, padded with zeros.
 pub type ShortName = [u8; 16];
 
-/// Calls the closure if these are exactly the bytes of a live block, which stays allocated meanwhile.
+/// Calls the closure if these are exactly the bytes of a live block, which stays allocated
+/// meanwhile.
 pub type HoldBlock = fn(std::ops::Range<usize>, &mut dyn FnMut());
 
 /// An access to memory that the CPU refused.

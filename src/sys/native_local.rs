@@ -1,7 +1,7 @@
 //! Per-thread state, where the platform has thread-locals that never allocate or go away.
 
-/// Defines `$get()`, which returns the current thread's own `$type`, and `$release()`, which gives its
-/// memory back. The type must not be `Sync`, and must have no destructor.
+/// Defines `$get()`, which returns the current thread's own `$type`, and `$release()`, which gives
+/// its memory back. The type must not be `Sync`, and must have no destructor.
 macro_rules! per_thread {
     ($get:ident, $release:ident: $type:ty = $initial:expr) => {
         #[inline(always)]

@@ -47,7 +47,8 @@ struct Shard {
     // These leave out the tracker's own blocks.
     allocated_bytes: u64,
     allocated_blocks: u64,
-    /// Bytes above a count of [`COUNT_BITS`] bits, to keep the shard within a cache line.
+    /// The live bytes, and in the low [`COUNT_BITS`] bits the live blocks. They share a word, so
+    /// that the shard fits a cache line.
     live: u64,
 }
 
@@ -102,8 +103,8 @@ impl Table {
     }
 
     /// # Safety
-    /// If this is [`TABLE`], the record's block stays allocated, as its flags describe it, until the
-    /// record is removed. Scans read it.
+    /// If this is [`TABLE`], the record's block stays allocated, as its flags describe it, until
+    /// the record is removed. Scans read it.
     #[inline(always)]
     pub unsafe fn insert(&self, record: Record) -> Result<(), OutOfMemory> {
         let mut shard = self.shard(record.address()).lock();
@@ -147,8 +148,8 @@ impl Table {
         }
     }
 
-    /// Shrinks the shards of `addresses` if they are mostly empty. Fresh addresses wander through all
-    /// the shards, and each would otherwise stay as large as it ever was.
+    /// Shrinks the shards of `addresses` if they are mostly empty. Fresh addresses wander through
+    /// all the shards, and each would otherwise stay as large as it ever was.
     #[cold]
     pub fn trim(&self, addresses: Range<usize>) {
         let rehash = |record: &Record| hash(record.address());
@@ -167,7 +168,8 @@ impl Table {
         }
     }
 
-    /// Adds `IGNORED` or `REPORTED`. Does nothing if the block has been freed since `record` was read.
+    /// Adds `IGNORED` or `REPORTED`. Does nothing if the block has been freed since `record` was
+    /// read.
     pub fn add_flags(&self, record: &Record, flags: Flags) {
         let address = record.address();
         let is_same = |other: &Record| other.address() == address && other.id == record.id;
@@ -179,7 +181,8 @@ impl Table {
         }
     }
 
-    /// The block that `address` points into, or to the end of. A miss, or a large block, searches the whole table.
+    /// The block that `address` points into, or to the end of. A miss, or a large block, searches
+    /// the whole table.
     pub fn containing(&self, address: usize) -> Option<Record> {
         let is_owner = |record: &Record| address.wrapping_sub(record.address()) <= record.size();
         let near = [address, address.saturating_sub(1 << REGION_BITS)].map(|a| self.shard(a));

@@ -1,7 +1,8 @@
 //! IdRanges: runs of consecutive allocations by one thread.
 //!
-//! All allocations of an id range share a thread, a check and an epoch, and their numbers count up from
-//! the id range's first. So a record needs only eight bytes, its [`AllocId`], to give all of those.
+//! All allocations of an id range share a thread, a check and an epoch, and their numbers count up
+//! from the id range's first. So a record needs only eight bytes, its [`AllocId`], to give all of
+//! those.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -9,7 +10,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::ThreadLabel;
 use crate::base::{List, Mutex, OutOfMemory, Rank, Words, mutex};
 
-/// Unused id ranges are collected once there are this many, or twice as many as were kept last time.
+/// Unused id ranges are collected once there are this many, or twice as many as were kept last
+/// time.
 const MIN_SWEEP: usize = 8192;
 
 pub static ID_RANGES: Mutex<IdRanges> = mutex(
@@ -20,8 +22,8 @@ pub static ID_RANGES: Mutex<IdRanges> = mutex(
 /// For each id range, how many of the blocks that it has under a check are live.
 static LIVE: Words = Words::new();
 
-/// Numbers are handed out in batches, so they cannot tell which of two threads' blocks is older. The
-/// epoch can, across a checkpoint or a fork.
+/// Numbers are handed out in batches, so they cannot tell which of two threads' blocks is older.
+/// The epoch can, across a checkpoint or a fork.
 pub static EPOCH: AtomicU64 = AtomicU64::new(0);
 
 /// Returns an epoch that every later allocation has or exceeds, and no earlier one has.
@@ -190,7 +192,8 @@ impl IdRanges {
         self.unused.is_empty() && self.ranges.len() >= self.sweep_at
     }
 
-    /// For each id range, whether neither a thread nor a check uses it. No new block can have such a one.
+    /// For each id range, whether neither a thread nor a check uses it. No new block can have such
+    /// a one.
     pub fn idle(&self) -> Result<List<bool>, OutOfMemory> {
         let mut idle = List::with_capacity(self.ranges.len())?;
         let is_idle = |range: &IdRange| !range.is_open && range.first.check.is_none();

@@ -210,7 +210,8 @@ fn write_tombstone(word: &Cell<usize>) -> usize {
     address
 }
 
-/// Leaves a tombstone deeper in the stack than the thread's last calls will reach, or than is cleared.
+/// Leaves a tombstone deeper in the stack than the thread's last calls will reach, or than is
+/// cleared.
 fn write_tombstone_deep() -> usize {
     const DEPTH: usize = 48 << 10;
 

@@ -100,7 +100,8 @@ impl Local {
         self.open_range(number, |_, check| Ok(check)).map(drop)
     }
 
-    /// Replaces the current id range. `choose` is given that range's check, and returns the new one's.
+    /// Replaces the current id range. `choose` is given that range's check, and returns the new
+    /// one's.
     pub(super) fn open_range(
         &self,
         number: u64,

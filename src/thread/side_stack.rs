@@ -122,8 +122,8 @@ pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
     if super::local().stack.has_room() { work() } else { on_side_stack(work) }
 }
 
-/// Runs a rare step of the allocator. Unoptimised, such a step needs more stack than a coroutine may
-/// have, and a coroutine on a local array cannot be told from its thread.
+/// Runs a rare step of the allocator. Unoptimised, such a step needs more stack than a coroutine
+/// may have, and a coroutine on a local array cannot be told from its thread.
 #[inline(always)]
 pub fn on_side_stack_in_debug<T>(work: impl FnOnce() -> T) -> T {
     if cfg!(debug_assertions) { on_side_stack(work) } else { work() }

@@ -22,8 +22,8 @@ pub enum Need {
     /// To run on the real Linux kernel, and not under an emulator.
     Native,
     Glibc,
-    /// To build the programs in `tests/fixtures`. That takes minutes, so such a test is ignored unless
-    /// `.ci/fixtures` asks for it.
+    /// To build the programs in `tests/fixtures`. That takes minutes, so such a test is ignored
+    /// unless `.ci/fixtures` asks for it.
     Fixtures,
     /// To run as root.
     Root,
@@ -58,8 +58,8 @@ pub struct Test {
     pub run: fn(),
 }
 
-/// An entry of a module's `TESTS`: a function, and what it needs. One that is not listed is dead code,
-/// which fails the lints.
+/// An entry of a module's `TESTS`: a function, and what it needs. One that is not listed is dead
+/// code, which fails the lints.
 macro_rules! test {
     ($name:ident $(, $need:expr)* $(,)?) => {
         Test { path: concat!(module_path!(), "::", stringify!($name)), needs: &[$($need),*], run: $name }

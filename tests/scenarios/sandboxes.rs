@@ -1,4 +1,5 @@
-//! Programs under seccomp filters, which kill them at a system call that they never make themselves.
+//! Programs under seccomp filters, which kill them at a system call that they never make
+//! themselves.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "these are plain calls of the C library")]
 
 use std::hint::black_box;

@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use super::MAX_LENGTH;
 use crate::base::List;
 
-/// In `path`, `%b` is the executable's name and `%p` the process id. What this takes from the global
-/// allocator, it gives back.
+/// In `path`, `%b` is the executable's name and `%p` the process id. What this takes from the
+/// global allocator, it gives back.
 pub fn read(path: &str) -> io::Result<&'static [u8]> {
     let executable = std::env::current_exe().unwrap_or_default();
     let name = executable.file_name().unwrap_or_default().to_string_lossy();

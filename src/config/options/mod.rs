@@ -130,7 +130,8 @@ impl Options {
         if self.max_leaks == 0 { count } else { self.max_leaks.min(count) }
     }
 
-    /// Whether an option shows that the user expects a verdict at exit, also where there is no scan.
+    /// Whether an option shows that the user expects a verdict at exit, also where there is no
+    /// scan.
     pub(crate) fn asks_for_verdict(&self) -> bool {
         self.strict || self.show_reachable || self.repeats_a_check
     }

@@ -24,8 +24,8 @@ static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 pub fn configure() {
     let range = placed::unused_addresses();
     if !range.is_empty() {
-        // The start is as random as the place of our statics. With these two bits set, the addresses
-        // look neither like text nor like a small number beside half of a pointer.
+        // The start is as random as the place of our statics. With these two bits set, the
+        // addresses look neither like text nor like a small number beside half of a pointer.
         let random = (&raw const CURSOR).addr().wrapping_mul(0x9E37_79B9);
         let offset = (random as u64 & !(1 << 38 | 1 << 30) | 1 << 39 | 1 << 31) as usize;
         CURSOR.store(offset % range.len(), Relaxed);
@@ -40,8 +40,8 @@ pub fn contains(address: usize) -> bool {
     SPACE.get().is_some_and(|space| space.range.contains(&address))
 }
 
-/// A mapping starts at an odd multiple of the room that it has for growing. So its address tells both
-/// that room and its alignment.
+/// A mapping starts at an odd multiple of the room that it has for growing. So its address tells
+/// both that room and its alignment.
 fn room_at(start: usize) -> usize {
     1 << start.trailing_zeros()
 }
@@ -61,7 +61,8 @@ impl Space {
     }
 }
 
-/// Maps `length` zeroed bytes, with room to grow to about `room`. They are aligned to `length` or more.
+/// Maps `length` zeroed bytes, with room to grow to about `room`. They are aligned to `length` or
+/// more.
 pub fn map(length: usize, room: usize) -> Option<usize> {
     const ATTEMPTS: usize = 3;
     let space = SPACE.get()?;

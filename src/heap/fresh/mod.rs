@@ -1,7 +1,7 @@
 //! An allocator that never hands out an address twice.
 //!
-//! Most missed leaks are hidden by a word that is older than the block: it pointed at an earlier block
-//! at the same address. No such word points at a fresh address.
+//! Most missed leaks are hidden by a word that is older than the block: it pointed at an earlier
+//! block at the same address. No such word points at a fresh address.
 //!
 //! Small blocks are cut one after another from segments, and a large one has a mapping of its own.
 //! Pages go back to the OS once their blocks are freed. Any request may be refused, and the caller
@@ -29,8 +29,8 @@ pub fn is_large(size: usize) -> bool {
     size > MAX_SMALL
 }
 
-/// The bytes that are set aside for a block. Sizes are rounded up by as much as an eighth, so that a
-/// block which grows byte by byte moves seldom.
+/// The bytes that are set aside for a block. Sizes are rounded up by as much as an eighth, so that
+/// a block which grows byte by byte moves seldom.
 fn capacity(size: usize) -> usize {
     let step = match size {
         ..=1024 => 16,
@@ -40,7 +40,8 @@ fn capacity(size: usize) -> usize {
     (size + step - 1) & !(step - 1)
 }
 
-/// Returns zeroed memory. It refuses a layout that is aligned to more than both its size and a page.
+/// Returns zeroed memory. It refuses a layout that is aligned to more than both its size and a
+/// page.
 pub fn allocate(local: &Local, layout: Layout) -> Option<*mut u8> {
     let length =
         Some(capacity(layout.size())).filter(|&length| layout.align() <= length.max(4096))?;

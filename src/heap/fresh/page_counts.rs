@@ -72,8 +72,8 @@ impl PageCounts {
         self.used.0 == 0
     }
 
-    /// The pages to give back now, if they are worth a system call. The first page holds the counts,
-    /// so it is never among them.
+    /// The pages to give back now, if they are worth a system call. The first page holds the
+    /// counts, so it is never among them.
     pub fn spare(&self) -> Option<Pages> {
         let unused = self.mapped.0 & !self.used.0 & !1;
         (unused.count_ones() >= self.used.0.count_ones().clamp(1, BATCH)).then_some(Pages(unused))

@@ -1,8 +1,9 @@
-//! Finds the chunks that glibc keeps in its threads' caches and in its fastbins. They have been freed,
-//! but are still marked as in use.
+//! Finds the chunks that glibc keeps in its threads' caches and in its fastbins. They have been
+//! freed, but are still marked as in use.
 //!
-//! Taking a live chunk for a freed one would be a false alarm. So a list counts only if each chunk has
-//! the size of its bin, and each link is masked with its own address, as glibc has done since 2.32.
+//! Taking a live chunk for a freed one would be a false alarm. So a list counts only if each chunk
+//! has the size of its bin, and each link is masked with its own address, as glibc has done since
+//! 2.32.
 
 use super::c_heap::{Arena, CHeap, HEADER, Word};
 use crate::sys::List;

@@ -74,7 +74,8 @@ impl CHeap {
         while chunk < extent.end {
             let size = word(chunk + 8)? & !7;
             if size == TCACHE_CHUNK {
-                // The chunks of a cache that is left out count as in use, which can only hide a leak.
+                // The chunks of a cache that is left out count as in use, which can only hide a
+                // leak.
                 let _ = possible_tcaches.push(chunk);
             }
             // A full heap ends with a header of size 0.

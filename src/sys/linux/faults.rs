@@ -54,7 +54,8 @@ pub fn catch_faults() {
 }
 
 extern "C" fn on_fault(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes valid pointers, and the earlier handler has the kind that it states.
+    // SAFETY: the kernel passes valid pointers, and the earlier handler has the kind that it
+    // states.
     unsafe {
         let is_guard_page = |hooks: &Hooks| (hooks.is_guard_page)((*info).si_addr().addr());
         if (*info).si_code > 0 && hooks::installed().is_some_and(is_guard_page) {

@@ -33,9 +33,8 @@ pub use unwind::{HAS_RULES, code_version, may_unwind, read_rule, visit_frames};
 pub use world::World;
 
 pub use super::unix::{
-    Stream, exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size, spawn,
-    std_is_shared, std_is_starting_thread, thread_handle, trap_if_debugged, trusted_variable,
-    unmap,
+    exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size, spawn, std_is_shared,
+    std_is_starting_thread, thread_handle, trap_if_debugged, trusted_variable, unmap,
 };
 
 /// A scan needs none of `malloc`'s locks here.

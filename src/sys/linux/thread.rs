@@ -87,8 +87,8 @@ pub fn short_thread_name() -> ShortName {
 /// The name that the kernel has cut to `short`.
 ///
 /// Some thread-local of std's points at the thread's handle, which holds the name as a pointer and
-/// a length. We search for such a pair, so a std that is laid out differently only leaves us with the
-/// short name.
+/// a length. We search for such a pair, so a std that is laid out differently only leaves us with
+/// the short name.
 ///
 /// # Safety
 /// The thread has only just started, so no other unmaps what its thread-locals point at.

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::ptr::NonNull;
 
-use crate::sys::List;
+use crate::sys::{List, Stream};
 
 pub fn page_size() -> usize {
     4096
@@ -40,12 +40,6 @@ pub fn trusted_variable(name: &CStr) -> Option<List<u8>> {
 
 pub fn exit_at_once(status: i32) -> ! {
     std::process::exit(status)
-}
-
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Stdout,
-    Stderr,
 }
 
 impl Stream {

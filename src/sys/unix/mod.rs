@@ -18,7 +18,6 @@ pub use signals::{
     Handler, HandlerFn, accept_signal, defer_signals, knows_signal, reserve_signal,
     trap_if_debugged,
 };
-pub use streams::Stream;
 
 use super::{HELPER_STACK, HelperTask, hooks};
 use crate::sys::List;

@@ -3,12 +3,7 @@
 use std::io;
 
 use super::signals::{SignalMask, discard_sigpipe};
-
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
+use crate::sys::Stream;
 
 impl Stream {
     pub const TERMINALS_TAKE_COLOR: bool = true;
@@ -26,8 +21,8 @@ impl Stream {
         unsafe { libc::isatty(self.descriptor()) == 1 }
     }
 
-    /// Writes past std's lock, which another thread may hold for ever, and past the test harness. It
-    /// gives up on a stream that is closed or broken, or that takes nothing for ten seconds.
+    /// Writes past std's lock, which another thread may hold for ever, and past the test harness.
+    /// It gives up on a stream that is closed or broken, or that takes nothing for ten seconds.
     pub fn write(self, mut bytes: &[u8]) -> io::Result<()> {
         let descriptor = self.descriptor();
         // A pipe takes this much without blocking once it is ready for any.

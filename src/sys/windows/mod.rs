@@ -14,7 +14,7 @@ mod world;
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use memory::{MemoryMap, Reader, is_readable, map, page_size, prefer_huge_pages, unmap};
 pub use modules::{module_of, std_is_shared, visit_nearby_roots};
-pub use process::{Stream, exit_at_once, trap_if_debugged, trusted_variable};
+pub use process::{exit_at_once, trap_if_debugged, trusted_variable};
 pub use switch::call_on_stack;
 pub use thread::{
     ThreadId, dead_stack, full_thread_name, is_awake, is_main_thread, notify_at_thread_end,

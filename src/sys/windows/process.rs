@@ -14,7 +14,7 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 use windows_sys::Win32::System::Environment::GetEnvironmentVariableW;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
 
-use crate::sys::List;
+use crate::sys::{List, Stream};
 
 pub fn to_utf8(wide: &[u16]) -> Option<List<u8>> {
     let mut bytes = List::with_capacity(3 * wide.len()).ok()?;
@@ -79,12 +79,6 @@ fn write_to_debugger(bytes: &[u8]) {
         // SAFETY: the text is terminated.
         unsafe { OutputDebugStringA(terminated.as_ptr()) };
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Stream {
-    Stdout,
-    Stderr,
 }
 
 impl Stream {

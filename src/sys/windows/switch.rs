@@ -1,7 +1,8 @@
 //! Calls a function on another stack.
 //!
 //! The registers that a call preserves are saved on the old stack, so a scan finds there all that
-//! the program holds. The System V convention makes the compiler save those that only Windows keeps.
+//! the program holds. The System V convention makes the compiler save those that only Windows
+//! keeps.
 
 use std::ops::Range;
 

@@ -65,7 +65,8 @@ pub struct World<'a> {
 }
 
 impl World<'_> {
-    /// Stops every other thread, and runs `work`. The table must be locked, which holds the heap too.
+    /// Stops every other thread, and runs `work`. The table must be locked, which holds the heap
+    /// too.
     pub fn with(
         _: &Reader,
         _: &dyn Fn(ThreadId) -> KnownStacks,
@@ -156,8 +157,8 @@ fn read_registers(thread: &Suspension) -> Result<Option<(Context, List<usize>)>,
     const FEATURES: [u32; 4] = [2, 6, 7, 19];
     let wanted = FEATURES.iter().map(|feature| 1 << feature).sum::<u64>();
     let (mut registers, mut length, mut valid) = (std::ptr::null_mut(), 0, 0);
-    // SAFETY: the first call gives the length of the buffer, in which the second lays out a context.
-    // Windows says where in it each feature is, and how long.
+    // SAFETY: the first call gives the length of the buffer, in which the second lays out a
+    // context. Windows says where in it each feature is, and how long.
     unsafe {
         let features = GetEnabledXStateFeatures() & wanted;
         let flags = CONTEXT_FULL_AMD64 | if features == 0 { 0 } else { CONTEXT_XSTATE_AMD64 };

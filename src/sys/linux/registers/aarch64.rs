@@ -74,7 +74,8 @@ impl Interrupted<'_> {
         const EXTRA: u32 = 0x4558_5401;
         let mut at = std::ptr::from_ref(&self.0.uc_mcontext).expose_provenance() + RECORDS_OFFSET;
         std::iter::from_fn(move || {
-            // SAFETY: each record starts with its kind and its size, and an empty one ends the list.
+            // SAFETY: each record starts with its kind and its size, and an empty one ends the
+            // list.
             let header = unsafe { sys::load_word(at) };
             let (kind, bytes) = (header as u32, at..at + (header >> 32));
             // SAFETY: that record's second word is the pointer.

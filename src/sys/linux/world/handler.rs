@@ -123,8 +123,8 @@ impl Session {
         Ok(mailbox)
     }
 
-    /// `None` until the thread has answered. `seen` gives the call that it was asleep in, if nothing
-    /// says that it has left that.
+    /// `None` until the thread has answered. `seen` gives the call that it was asleep in, if
+    /// nothing says that it has left that.
     pub fn poll(
         &mut self,
         mailbox: &Mailbox,

@@ -33,8 +33,8 @@ const MAX_ROUNDS: u32 = 8;
 /// How long to wait for a thread to leave a wait that must not be interrupted.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// The registers of the threads whose waits scans have made again. Only a scan locks it, and neither
-/// another scan nor a fork runs meanwhile, so no thread ever waits for it.
+/// The registers of the threads whose waits scans have made again. Only a scan locks it, and
+/// neither another scan nor a fork runs meanwhile, so no thread ever waits for it.
 static REPLAYED: Mutex<List<(ThreadId, Stopped)>> = Mutex::new(List::new());
 
 /// All the registers of a thread.
@@ -129,8 +129,8 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    /// Stops the threads that cannot notice, and runs `work`, perhaps in a helper process and perhaps
-    /// more than once. The table must be locked.
+    /// Stops the threads that cannot notice, and runs `work`, perhaps in a helper process and
+    /// perhaps more than once. The table must be locked.
     pub fn with(
         reader: &Reader,
         stacks_of: &dyn Fn(ThreadId) -> KnownStacks,

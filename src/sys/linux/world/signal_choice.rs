@@ -58,7 +58,8 @@ impl Chooser<'_> {
         }
     }
 
-    /// The signals that `sigwait` would take as the program's own. The kernel lists them as unblocked.
+    /// The signals that `sigwait` would take as the program's own. The kernel lists them as
+    /// unblocked.
     fn awaited(&self, call: &Syscall) -> u64 {
         let mut set = [0];
         match call.number {

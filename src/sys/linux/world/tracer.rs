@@ -1,7 +1,8 @@
 //! Stops threads with ptrace, from a helper process that shares our memory.
 //!
-//! This is the gentlest way. It needs none of the thread's stack and no signal that the thread could
-//! block. The kernel resumes most waits by itself, and tells exactly which call any other was.
+//! This is the gentlest way. It needs none of the thread's stack and no signal that the thread
+//! could block. The kernel resumes most waits by itself, and tells exactly which call any other
+//! was.
 
 use std::ffi::{CStr, c_void};
 
@@ -18,8 +19,8 @@ const STACK_BYTES: usize = 512 << 10;
 const MAX_VECTOR_WORDS: usize = 2048;
 const GENERAL_SET: usize = 1;
 
-/// Runs `work` in a helper process, while this thread waits. A thread may not trace its own process.
-/// Returns false if there can be no helper.
+/// Runs `work` in a helper process, while this thread waits. A thread may not trace its own
+/// process. Returns false if there can be no helper.
 pub fn in_helper_process(mut work: &mut dyn FnMut()) -> bool {
     extern "C" fn run(work: *mut c_void) -> i32 {
         // SAFETY: this is the argument from below, whose owner is waiting.
@@ -30,7 +31,8 @@ pub fn in_helper_process(mut work: &mut dyn FnMut()) -> bool {
     if !children_share_our_pid_namespace() {
         return false;
     }
-    // It has a copy of the program's handlers, and is in the group that a terminal sends signals to.
+    // It has a copy of the program's handlers, and is in the group that a terminal sends signals
+    // to.
     let _inherited = defer_signals();
     // With no signal to send when it ends, the helper is hidden from the program's own `wait`.
     let flags = libc::CLONE_VM
@@ -38,8 +40,8 @@ pub fn in_helper_process(mut work: &mut dyn FnMut()) -> bool {
         | libc::CLONE_FILES
         | libc::CLONE_VFORK
         | libc::CLONE_UNTRACED;
-    // SAFETY: the stack is the helper's alone. It uses this thread's thread-locals, but `CLONE_VFORK`
-    // keeps this thread from running until the helper has ended.
+    // SAFETY: the stack is the helper's alone. It uses this thread's thread-locals, but
+    // `CLONE_VFORK` keeps this thread from running until the helper has ended.
     unsafe {
         let top = stack.as_mut_ptr().byte_add(STACK_BYTES).cast();
         let helper = libc::clone(run, top, flags, (&raw mut work).cast());
@@ -62,7 +64,8 @@ fn children_share_our_pid_namespace() -> bool {
     namespace(c"/proc/thread-self/ns/pid") == namespace(c"/proc/thread-self/ns/pid_for_children")
 }
 
-/// Lets our own children trace us while it lives, which the security module Yama forbids by default.
+/// Lets our own children trace us while it lives, which the security module Yama forbids by
+/// default.
 pub struct YamaException;
 
 impl YamaException {
@@ -88,7 +91,8 @@ impl Drop for YamaException {
 /// A thread that the helper process traces. It is let go when this is dropped.
 pub struct Tracee {
     id: ThreadId,
-    /// One of the program's signals, which stopped the thread before we did and has to be passed on.
+    /// One of the program's signals, which stopped the thread before we did and has to be passed
+    /// on.
     signal: usize,
 }
 

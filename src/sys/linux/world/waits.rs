@@ -48,7 +48,7 @@ const SENDFILE: libc::c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 
 
 /// Whether a call that has failed with EINTR has done nothing, and can be made again as it was.
 pub fn can_be_replayed(call: &Syscall) -> bool {
-    // `close` has freed its descriptor even when it fails. The kernel forgets what `restart_syscall`
-    // was to go on with as soon as a handler returns.
+    // `close` has freed its descriptor even when it fails. The kernel forgets what
+    // `restart_syscall` was to go on with as soon as a handler returns.
     !matches!(call.number, libc::SYS_close | libc::SYS_restart_syscall)
 }
