@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::base;
 use crate::config::Options;
-use crate::heap::Heap;
+use crate::heap::{self, Heap};
 use crate::runtime::{self, Role};
 use crate::thread::{self, Local, Mode};
 
@@ -100,6 +100,15 @@ impl Drop for AbortOnUnwind {
     }
 }
 
+/// A new thread has no known stack yet, so its first call comes here.
+#[cold]
+fn is_busy(local: &Local) -> bool {
+    if heap::is_torn() {
+        local.mode.set(Mode::Busy);
+    }
+    matches!(local.mode.get(), Mode::Busy)
+}
+
 /// Evaluates a call of [`Heap`], on a side stack if the program's own may be too small for it.
 macro_rules! tracked {
     ($local:ident => $call:expr) => {{
@@ -109,7 +118,7 @@ macro_rules! tracked {
             "the global allocator is called under a lock"
         );
         // A signal handler that has interrupted the tracker cannot wait for a stack to be mapped.
-        let result = if $local.stack.has_room() || matches!($local.mode.get(), Mode::Busy) {
+        let result = if $local.stack.has_room() || is_busy($local) {
             $call
         } else {
             thread::on_side_stack(move || $call)

@@ -20,9 +20,8 @@ impl Heap<'_> {
     #[inline(never)]
     pub unsafe fn free(self, local: &Local, start: *mut u8, layout: Layout) {
         if matches!(local.mode.get(), Mode::Busy) {
-            // A signal handler has interrupted us, perhaps under the shard's lock. Waiting would
-            // deadlock, so the block is never freed.
-            return TABLE.note_untracked_block();
+            // SAFETY: the caller's contract is passed on.
+            return unsafe { self.free_without_locks(start, layout) };
         }
         // The record goes first: once the block is free, another thread can be given its address.
         let Some(record) = remove(local, start) else {
@@ -48,6 +47,17 @@ impl Heap<'_> {
                 block.clear();
                 block.release(self.0);
             }
+        }
+    }
+
+    /// A signal handler has interrupted us, perhaps under the shard's lock. Waiting would deadlock, so
+    /// the block keeps its record and is never freed. In a torn tracker, records no longer matter.
+    #[cold]
+    unsafe fn free_without_locks(self, start: *mut u8, layout: Layout) {
+        TABLE.note_untracked_block();
+        if super::is_torn() && config::options().guard_pages == 0 {
+            // SAFETY: the caller's contract is passed on, and no block is paged.
+            unsafe { self.free_unknown(start, layout) };
         }
     }
 

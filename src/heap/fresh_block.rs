@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::block::{Block, padded};
-use super::{Policy, fresh, scrub};
+use super::fresh::{self, Growth};
+use super::{Policy, scrub};
 use crate::sys;
 use crate::table::Flags;
 use crate::thread::{self, Local};
@@ -91,7 +92,7 @@ impl Block {
     ) -> Option<Self> {
         let ordinary = || Self::obtain_out_of_line(inner, layout, flags, zeroed, policy);
         let token = if holds_tokens() { Some(ordinary()?) } else { None };
-        let Some(block) = Self::place(layout, flags, policy) else {
+        let Some(block) = Self::place(layout, flags, policy, Growth::New) else {
             return token.or_else(ordinary);
         };
         if let Some(token) = token {
@@ -119,10 +120,10 @@ impl Block {
         Self::obtain(inner, layout, flags, zeroed, policy)
     }
 
-    fn place(layout: Layout, flags: Flags, policy: &Policy) -> Option<Self> {
+    fn place(layout: Layout, flags: Flags, policy: &Policy, growth: Growth) -> Option<Self> {
         let (local, (front, outer)) = (thread::local(), padded_fresh(layout)?);
         let is_too_large = holds_tokens() && layout.size() > MAX_WITH_TOKEN;
-        let base = if is_too_large { None } else { fresh::allocate(local, outer) };
+        let base = if is_too_large { None } else { fresh::allocate(local, outer, growth) };
         local
             .heap
             .fresh_credit
@@ -175,7 +176,9 @@ impl Block {
                 Self::within(base, front, layout, self.flags, policy)?
             } else {
                 let ordinary = || Self::obtain_out_of_line(inner, layout, flags, false, policy);
-                let moved = Self::place(layout, flags, policy).or(token).or_else(ordinary)?;
+                let moved = Self::place(layout, flags, policy, Growth::Outgrown)
+                    .or(token)
+                    .or_else(ordinary)?;
                 moved.copy_from(self.start, layout.size().min(self.layout.size()));
                 self.clear();
                 fresh::free(thread::local(), base, from.size());

@@ -1,8 +1,8 @@
 //! Holds all of the tracker still, for a scan or a fork.
 
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::base::{self, RawLock, lock};
@@ -19,6 +19,14 @@ static QUEUE: Queue = Queue {
     serving: AtomicUsize::new(0),
     reallocs: AtomicUsize::new(0),
 };
+
+static IS_TORN: AtomicBool = AtomicBool::new(false);
+
+/// Whether this is a child that was forked while the tracker's data was half changed. Then every
+/// thread stays in the mode `Busy`, in which the allocator records nothing and takes no lock.
+pub fn is_torn() -> bool {
+    IS_TORN.load(Relaxed)
+}
 
 /// Callers are served in order, so that a loop of scans cannot starve a fork or the exit.
 struct Queue {
@@ -100,17 +108,21 @@ impl AllLocked {
         locks().all(|lock| lock.reserve(deadline)).then_some(self)
     }
 
-    /// Drops the claims of threads that exist only in the parent. Returns whether the tracker's
-    /// data is intact, which it may not be if one of them had borrowed a lock.
+    /// Drops the claims of threads that exist only in the parent. If one of them had borrowed a
+    /// lock, the tracker [is torn](is_torn) from now on.
     ///
     /// # Safety
-    /// This is a forked child. If the data is not intact, no lock is taken again.
-    pub unsafe fn enter_forked_child(&self) -> bool {
+    /// This is a forked child.
+    pub unsafe fn enter_forked_child(&self) {
         QUEUE.next_ticket.store(QUEUE.serving.load(Relaxed).wrapping_add(1), Relaxed);
         QUEUE.reallocs.store(thread::local().heap.is_in_realloc.get().into(), Relaxed);
         lock::forget_waiters();
-        // SAFETY: the caller's promise is passed on.
-        locks().filter(|lock| unsafe { lock.reclaim() }).count() == 0
+        // SAFETY: this is a forked child, and a torn tracker takes no lock.
+        if locks().filter(|lock| unsafe { lock.reclaim() }).count() != 0 {
+            IS_TORN.store(true, Relaxed);
+            TABLE.note_untracked_block();
+            thread::local().mode.set(Mode::Busy);
+        }
     }
 }
 

@@ -28,7 +28,7 @@ pub use audit::{check_all, check_freed_under, fault_error, is_guard_page};
 use block::Block;
 pub use errors::{ErrorKind, HeapError, Sink};
 pub use fresh::leave_a_gap;
-pub use lock_all::{AllLocked, LockError, lock_all, lock_all_for_fork};
+pub use lock_all::{AllLocked, LockError, is_torn, lock_all, lock_all_for_fork};
 use policy::Policy;
 pub use sweep::sweep_step;
 
@@ -259,7 +259,11 @@ impl<'a> Call<'a> {
             }
             Mode::Internal => {
                 local.start.saw_internal.set(true);
-                (Flags::INTERNAL, StackId::NONE, (AllocId::NONE, 0))
+                (
+                    Flags::INTERNAL | block.flags.only(Flags::FRESH),
+                    StackId::NONE,
+                    (AllocId::NONE, 0),
+                )
             }
             // A signal handler has interrupted us, perhaps under the shard's lock.
             Mode::Busy => return None,

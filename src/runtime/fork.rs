@@ -6,8 +6,7 @@ use std::mem::ManuallyDrop;
 use super::{heap_events, monitor};
 use crate::heap::{self, AllLocked};
 use crate::symbols;
-use crate::table::TABLE;
-use crate::thread::{self, Mode};
+use crate::thread;
 
 thread_local! {
     // It has no destructor, since registering one may allocate.
@@ -29,10 +28,9 @@ pub fn in_parent() {
 pub unsafe fn in_child() -> bool {
     thread::disown_earlier_blocks();
     let Some(locked) = HELD.take().map(ManuallyDrop::into_inner) else { return false };
-    // SAFETY: in the mode `Busy` the allocator records nothing, and takes no lock.
-    if !unsafe { locked.enter_forked_child() } {
-        TABLE.note_untracked_block();
-        thread::local().mode.set(Mode::Busy);
+    // SAFETY: the caller's promise is passed on.
+    unsafe { locked.enter_forked_child() };
+    if heap::is_torn() {
         return true;
     }
     heap_events::forget_errors();

@@ -94,8 +94,11 @@ impl ThreadLabel {
     pub unsafe fn take_current_name(&mut self, spawned_by_main: bool, hold_block: sys::HoldBlock) {
         let short_name = sys::short_thread_name();
         let inherited = std::mem::replace(&mut self.short_name, short_name);
+        // Our own state has the ends of stacks, which are the starts of other mappings.
+        let ours = std::ptr::from_ref(super::local()).addr();
+        let skipped = ours..ours + size_of::<super::Local>();
         // SAFETY: the caller's promise is passed on.
-        self.name = match unsafe { sys::full_thread_name(&short_name, hold_block) } {
+        self.name = match unsafe { sys::full_thread_name(&short_name, hold_block, skipped) } {
             Some(name) => intern(&name),
             None if short_name == inherited => None,
             None => short_name.split(|&byte| byte == 0).next().and_then(intern),

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use super::Mode;
 use crate::base::SideStack;
 use crate::sys::{self, Position};
 
@@ -68,19 +69,26 @@ impl StackState {
     }
 }
 
+/// Returns false if `make` gives no stack. Making and dropping one may take a lock, for which a
+/// signal handler that allocates must not wait. So the mode is `Busy` meanwhile.
 #[inline(never)]
-fn run_on(mut stack: SideStack, work: &mut dyn FnMut()) {
-    let (state, mut frame_pointer) = (&super::local().stack, 0);
+fn run_on(make: fn() -> Option<SideStack>, work: &mut dyn FnMut()) -> bool {
+    let (local, mut frame_pointer) = (super::local(), 0);
+    let mode = local.mode.replace(Mode::Busy);
+    let stack = make();
+    local.mode.set(mode);
+    let Some(mut stack) = stack else { return false };
     let (position, side) = (Position::here(&mut frame_pointer), stack.range());
-    let stack_pointer = sys::stack_pointer();
-    let outer = state.switch.replace(Some(Switch {
-        stack_pointer,
-        position,
-        side: (side.start, side.end),
-    }));
+    let switch =
+        Switch { stack_pointer: sys::stack_pointer(), position, side: (side.start, side.end) };
+    let outer = local.stack.switch.replace(Some(switch));
     stack.run(work);
-    state.switch.set(outer);
+    local.stack.switch.set(outer);
     std::hint::black_box(&frame_pointer);
+    let mode = local.mode.replace(Mode::Busy);
+    drop(stack);
+    local.mode.set(mode);
+    true
 }
 
 /// Runs a part of the allocator that needs much stack. If no side stack can be had, it runs here.
@@ -90,12 +98,8 @@ fn run_on(mut stack: SideStack, work: &mut dyn FnMut()) {
 pub fn on_side_stack<T>(work: impl FnOnce() -> T) -> T {
     let (mut work, mut result) = (Some(work), None);
     let mut run = || result = work.take().map(|work| work());
-    match super::local().stack.switch() {
-        Some(_) => run(),
-        None => match SideStack::for_allocator() {
-            Some(stack) => run_on(stack, &mut run),
-            None => run(),
-        },
+    if super::local().stack.switch().is_some() || !run_on(SideStack::for_allocator, &mut run) {
+        run();
     }
     // `run` has been called, once.
     result.unwrap_or_else(|| std::process::abort())
@@ -108,8 +112,7 @@ pub fn on_new_stack<T>(work: impl FnOnce() -> T) -> Option<T> {
         return Some(work());
     }
     let (mut work, mut result) = (Some(work), None);
-    let stack = super::local().busy(SideStack::new)?;
-    run_on(stack, &mut || {
+    run_on(SideStack::new, &mut || {
         result = work.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
         sys::clear_scratch_registers();
     });

@@ -7,6 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sys::{self, placed};
 
+/// Large blocks pass over addresses quickly, so segments have a part of the range to themselves.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Segments,
+    LargeBlocks,
+}
+
 struct Space {
     range: Range<usize>,
     max_bytes: usize,
@@ -15,8 +22,9 @@ struct Space {
 
 /// It is not set if no scan will be made.
 static SPACE: OnceLock<Space> = OnceLock::new();
-/// How far into the range addresses have been used. After terabytes it wraps around.
-static CURSOR: AtomicUsize = AtomicUsize::new(0);
+/// How far into its part of the range each kind of mapping has come. After a terabyte or more, that
+/// wraps around.
+static CURSORS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 /// The kernel joins neighbouring mappings, so it may count fewer.
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
@@ -26,9 +34,9 @@ pub fn configure() {
     if !range.is_empty() {
         // The start is as random as the place of our statics. With these two bits set, the
         // addresses look neither like text nor like a small number beside half of a pointer.
-        let random = (&raw const CURSOR).addr().wrapping_mul(0x9E37_79B9);
+        let random = (&raw const CURSORS).addr().wrapping_mul(0x9E37_79B9);
         let offset = (random as u64 & !(1 << 38 | 1 << 30) | 1 << 39 | 1 << 31) as usize;
-        CURSOR.store(offset % range.len(), Relaxed);
+        CURSORS.iter().for_each(|cursor| cursor.store(offset % (range.len() / 4), Relaxed));
         // Nearly all that the process may map is left to the program.
         let (max_bytes, max_mappings) = (placed::limit() / 32, sys::max_mappings() / 8);
         let _ = SPACE.set(Space { range, max_bytes, max_mappings });
@@ -51,19 +59,27 @@ impl Space {
         BYTES.load(Relaxed).saturating_add(bytes) <= self.max_bytes
     }
 
-    fn next_start(&self, room: usize) -> usize {
+    fn next_start(&self, part: Part, room: usize) -> usize {
+        let quarter = self.range.len() / 4;
+        let (first, length) = match part {
+            Part::Segments => (self.range.start, quarter),
+            Part::LargeBlocks => (self.range.start + quarter, 3 * quarter),
+        };
         let start_after = |cursor: usize| {
             let start = (cursor + room).next_multiple_of(2 * room) - room;
-            if start + room <= self.range.len() { start } else { room }
+            if start + room <= length { start } else { room }
         };
-        let cursor = CURSOR.fetch_update(Relaxed, Relaxed, |at| Some(start_after(at) + room));
-        self.range.start + start_after(cursor.unwrap_or(0))
+        let advance = |cursor| Some(start_after(cursor) + room);
+        first
+            + start_after(
+                CURSORS[part as usize].fetch_update(Relaxed, Relaxed, advance).unwrap_or(0),
+            )
     }
 }
 
 /// Maps `length` zeroed bytes, with room to grow to about `room`. They are aligned to `length` or
 /// more.
-pub fn map(length: usize, room: usize) -> Option<usize> {
+pub fn map(part: Part, length: usize, room: usize) -> Option<usize> {
     const ATTEMPTS: usize = 3;
     let space = SPACE.get()?;
     let is_affordable = space.can_add(length) && MAPPINGS.load(Relaxed) < space.max_mappings;
@@ -72,7 +88,7 @@ pub fn map(length: usize, room: usize) -> Option<usize> {
     }
     let room = room.min(space.range.len() / 256).max(length).next_power_of_two();
     for _ in 0..ATTEMPTS {
-        let start = space.next_start(room);
+        let start = space.next_start(part, room);
         if placed::reserve(start..start + room) {
             // SAFETY: this range has just been reserved.
             unsafe {

@@ -22,8 +22,14 @@ use crate::thread::Local;
 
 /// A larger block gets a mapping of its own, as it does from glibc.
 pub const MAX_SMALL: usize = 128 << 10;
-/// A large block can grow to about this many times its size before it has to move.
-const GROWTH: usize = 256;
+
+/// To how many times its size a large block can grow before it has to move.
+#[derive(Clone, Copy)]
+pub enum Growth {
+    New = 16,
+    /// It has had to move once. Copying it again, at a greater size, would take much memory.
+    Outgrown = 2048,
+}
 
 pub fn is_large(size: usize) -> bool {
     size > MAX_SMALL
@@ -42,11 +48,11 @@ fn capacity(size: usize) -> usize {
 
 /// Returns zeroed memory. It refuses a layout that is aligned to more than both its size and a
 /// page.
-pub fn allocate(local: &Local, layout: Layout) -> Option<*mut u8> {
+pub fn allocate(local: &Local, layout: Layout, growth: Growth) -> Option<*mut u8> {
     let length =
         Some(capacity(layout.size())).filter(|&length| layout.align() <= length.max(4096))?;
     let start = if is_large(layout.size()) {
-        addresses::map(length, length.saturating_mul(GROWTH))
+        addresses::map(addresses::Part::LargeBlocks, length, length.saturating_mul(growth as usize))
     } else {
         // SAFETY: the length is at most `MAX_SMALL`, and so is the alignment.
         local.busy(|| unsafe { segment::allocate(local, length, layout.align()) })

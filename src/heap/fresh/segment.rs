@@ -130,7 +130,7 @@ impl Arena {
         if waste > if has_credit { BUDGET_WITH_CREDIT } else { BUDGET } {
             return None;
         }
-        let segment = addresses::map(LENGTH, LENGTH)?;
+        let segment = addresses::map(addresses::Part::Segments, LENGTH, LENGTH)?;
         let header = Header { counts: PageCounts::new(LENGTH, sys::page_size()), arena: self };
         // SAFETY: the mapping is new.
         unsafe { header_of(segment).write(header) };

@@ -17,9 +17,13 @@ const FASTBINS: usize = 10;
 /// Each link may cost a system call, so only a bin's newest chunks are followed.
 const MAX_FOLLOWED: usize = 20_000;
 
-/// Their data's addresses, in order.
+/// Their data's addresses, in order. `heaps` are in order too.
 pub fn cached_chunks(heaps: &[CHeap], word: Word<'_>) -> List<usize> {
-    let mut finder = Finder { chunks: List::new(), word };
+    let is_in_a_heap = &|address| {
+        let next = heaps.partition_point(|heap| heap.extent().end <= address);
+        heaps.get(next).is_some_and(|heap| heap.extent().contains(&address))
+    };
+    let mut finder = Finder { chunks: List::new(), word, is_in_a_heap };
     for heap in heaps {
         heap.possible_tcaches.iter().for_each(|&chunk| _ = finder.add_tcache(chunk + HEADER));
         match heap.arena {
@@ -52,14 +56,21 @@ fn near_the_main_arena() -> impl Iterator<Item = usize> {
 struct Finder<'a> {
     chunks: List<usize>,
     word: Word<'a>,
+    /// No link is followed anywhere else, since reading there could block or have an effect.
+    is_in_a_heap: &'a dyn Fn(usize) -> bool,
 }
 
 impl Finder<'_> {
     fn add_tcache(&mut self, cache: usize) -> Option<()> {
-        for bin in 0..TCACHE_BINS {
-            let length = (self.word)(cache + bin / 4 * 8)? >> (bin % 4 * 16) & 0xFFFF;
-            let first = (self.word)(cache + 2 * TCACHE_BINS + 8 * bin)?;
-            self.add_list(bin, first, 0, |found| found == length);
+        let mut bins = [(0, 0); TCACHE_BINS];
+        for (bin, (length, first)) in bins.iter_mut().enumerate() {
+            *length = (self.word)(cache + bin / 4 * 8)? >> (bin % 4 * 16) & 0xFFFF;
+            *first = (self.word)(cache + 2 * TCACHE_BINS + 8 * bin)?;
+            // Most chunks of this size are no cache, and fail here.
+            (*length != 0 || *first == 0).then_some(())?;
+        }
+        for (bin, (length, first)) in bins.into_iter().enumerate() {
+            self.add_list(bin, first, Some(length));
         }
         Some(())
     }
@@ -67,29 +78,26 @@ impl Finder<'_> {
     fn add_fastbins(&mut self, bins: usize) {
         for bin in 0..FASTBINS {
             let first = (self.word)(bins + 8 * bin).unwrap_or(0);
-            self.add_list(bin, first, HEADER, |_| true);
+            self.add_list(bin, first, None);
         }
     }
 
-    /// A link points `link_to_data` bytes before the next chunk's data.
-    fn add_list(
-        &mut self,
-        bin: usize,
-        first: usize,
-        link_to_data: usize,
-        has_length: impl Fn(usize) -> bool,
-    ) {
+    /// A thread's cache knows its lists' lengths, and links to data. A fastbin links to headers.
+    fn add_list(&mut self, bin: usize, first: usize, tcache_length: Option<usize>) {
         let (before, mut link) = (self.chunks.len(), first);
         let mut follow = || {
             while link != 0 && self.chunks.len() - before < MAX_FOLLOWED {
-                let data = link.checked_add(link_to_data).filter(|data| data % HEADER == 0)?;
+                let data = link.checked_add(if tcache_length.is_some() { 0 } else { HEADER })?;
+                (data % HEADER == 0 && (self.is_in_a_heap)(data - 8)).then_some(())?;
                 (self.word)(data - 8).filter(|size| size & !7 == (bin + 2) * HEADER)?;
+                // `malloc` leaves the link in a chunk that it takes from a cache, but clears this key.
+                (self.word)(data + 8).filter(|&key| key != 0 || tcache_length.is_none())?;
                 self.chunks.push(data).ok()?;
                 link = (self.word)(data)? ^ data >> 12;
             }
             Some(self.chunks.len() - before)
         };
-        if !follow().is_some_and(has_length) {
+        if follow().is_none_or(|found| tcache_length.is_some_and(|length| length != found)) {
             self.chunks.truncate(before);
         }
     }
@@ -107,17 +115,20 @@ fn a_list_counts_only_if_all_of_it_is_as_glibc_writes_it() {
         (first, second ^ first >> 12),
         (second - 8, 0x35),
         (second, second >> 12),
+        (first + 8, 77),
+        (second + 8, 77),
     ];
-    let found = |memory: &[(usize, usize)]| {
+    let found = |memory: &[(usize, usize)], heap_end| {
         let word = &mut |at| Some(memory.iter().find(|word| word.0 == at).map_or(0, |word| word.1));
-        let mut finder = Finder { chunks: List::new(), word };
+        let mut finder = Finder { chunks: List::new(), word, is_in_a_heap: &|at| at < heap_end };
         finder.add_tcache(CACHE);
         finder.chunks.to_vec()
     };
-    assert_eq!(found(&sound), [first, second]);
-    for (at, wrong) in [(0, 3 << 16), (2, 0x41), (3, second), (4, 0x21), (5, 0)] {
+    assert_eq!(found(&sound, usize::MAX), [first, second]);
+    assert_eq!(found(&sound, first + 32), []);
+    for (at, wrong) in [(0, 3 << 16), (2, 0x41), (3, second), (4, 0x21), (5, 0), (7, 0)] {
         let mut memory = sound;
         memory[at].1 = wrong;
-        assert_eq!(found(&memory), [], "word {at}");
+        assert_eq!(found(&memory, usize::MAX), [], "word {at}");
     }
 }

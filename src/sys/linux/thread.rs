@@ -91,8 +91,13 @@ pub fn short_thread_name() -> ShortName {
 /// the short name.
 ///
 /// # Safety
-/// The thread has only just started, so no other unmaps what its thread-locals point at.
-pub unsafe fn full_thread_name(short: &ShortName, hold_block: HoldBlock) -> Option<List<u8>> {
+/// The thread has only just started, so no other unmaps what its thread-locals point at. Those at the
+/// `skipped` addresses may point anywhere.
+pub unsafe fn full_thread_name(
+    short: &ShortName,
+    hold_block: HoldBlock,
+    skipped: Range<usize>,
+) -> Option<List<u8>> {
     const WORD: usize = size_of::<usize>();
     const HANDLE_WORDS: usize = 6;
     let prefix = short.get(..15).filter(|prefix| !prefix.contains(&0))?;
@@ -119,7 +124,10 @@ pub unsafe fn full_thread_name(short: &ShortName, hold_block: HoldBlock) -> Opti
         let locals = modules::thread_locals();
         let slots = locals.start.next_multiple_of(WORD)..locals.end.saturating_sub(WORD - 1);
         // SAFETY: these words are the current thread's own thread-locals.
-        let pointers = slots.step_by(WORD).map(|slot| unsafe { sys::load_word(slot) });
+        let pointers = slots
+            .step_by(WORD)
+            .filter(|slot| !skipped.contains(slot))
+            .map(|slot| unsafe { sys::load_word(slot) });
         pointers.filter(|word| is_pointer(word) && word % WORD == 0).take(256).find_map(|pointer| {
             let in_page = (sys::page_size() - pointer % sys::page_size()) / WORD;
             let length = if may_cross_pages { HANDLE_WORDS } else { HANDLE_WORDS.min(in_page) };

@@ -86,7 +86,11 @@ pub fn short_thread_name() -> ShortName {
     [0; 16]
 }
 
-pub unsafe fn full_thread_name(_: &ShortName, _: crate::sys::HoldBlock) -> Option<List<u8>> {
+pub unsafe fn full_thread_name(
+    _: &ShortName,
+    _: crate::sys::HoldBlock,
+    _: Range<usize>,
+) -> Option<List<u8>> {
     #[allow(unused_mut)]
     let mut name = [0_u8; 64];
     #[cfg(any(target_vendor = "apple", all(target_os = "linux", target_env = "gnu")))]

@@ -65,7 +65,11 @@ pub fn short_thread_name() -> ShortName {
     [0; 16]
 }
 
-pub unsafe fn full_thread_name(_: &ShortName, _: crate::sys::HoldBlock) -> Option<List<u8>> {
+pub unsafe fn full_thread_name(
+    _: &ShortName,
+    _: crate::sys::HoldBlock,
+    _: Range<usize>,
+) -> Option<List<u8>> {
     let mut wide = null_mut();
     // SAFETY: on success the description is a terminated string, which we are to free.
     unsafe {
