@@ -30,7 +30,7 @@ pub fn trusted_variable(name: &CStr) -> Option<List<u8>> {
     const MAX_LENGTH: usize = 32_768;
     let mut wide_name = [0_u16; 32];
     wide_name[..31].iter_mut().zip(name.to_bytes()).for_each(|(wide, &byte)| *wide = byte.into());
-    let mut value = List::filled(0_u16, MAX_LENGTH).ok()?;
+    let mut value = List::<u16>::filled(0, MAX_LENGTH).ok()?;
     // SAFETY: the name is terminated, and the buffer has this length.
     let length = unsafe {
         GetEnvironmentVariableW(wide_name.as_ptr(), value.as_mut_ptr(), MAX_LENGTH as u32)

@@ -163,7 +163,7 @@ fn read_registers(thread: &Suspension) -> Result<Option<(Context, List<usize>)>,
         let features = GetEnabledXStateFeatures() & wanted;
         let flags = CONTEXT_FULL_AMD64 | if features == 0 { 0 } else { CONTEXT_XSTATE_AMD64 };
         InitializeContext(std::ptr::null_mut(), flags, &raw mut registers, &raw mut length);
-        let mut buffer = List::filled(0_u8, length as usize)?;
+        let mut buffer = List::<u8>::filled(0, length as usize)?;
         if InitializeContext(buffer.as_mut_ptr().cast(), flags, &raw mut registers, &raw mut length)
             == 0
             || (features != 0 && SetXStateFeaturesMask(registers, features) == 0)

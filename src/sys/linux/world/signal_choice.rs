@@ -40,8 +40,10 @@ impl Chooser<'_> {
         } else if hears(SIGNAL) {
             Some(SIGNAL)
         } else {
-            (hears(RESERVED) && self.filter == Filter::None && session.borrow_reserved())
-                .then_some(RESERVED)
+            // An emulator's own thread would never answer.
+            let may_be_emulators = self.is_emulated && stacks.own.is_empty();
+            let may_borrow = self.filter == Filter::None && !may_be_emulators;
+            (hears(RESERVED) && may_borrow && session.borrow_reserved()).then_some(RESERVED)
         }
     }
 
