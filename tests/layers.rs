@@ -1,4 +1,6 @@
 //! Each folder of `src` imports only the layers above it.
+// The source is the same for every target, and an emulator is slow to read it.
+#![cfg(all(target_arch = "x86_64", unix))]
 
 use std::fs;
 use std::path::{Path, PathBuf};

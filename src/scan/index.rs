@@ -124,7 +124,13 @@ impl Index {
     /// Finds blocks through plain slices, which are quick in a debug build too.
     pub fn finder(&mut self) -> Finder<'_> {
         let Self { entries, runs, extent, last_hit } = self;
-        Finder { entries, runs, lowest: extent.start, highest: extent.end, last_hit }
+        Finder {
+            entries,
+            runs,
+            below: extent.start.saturating_sub(1),
+            highest: extent.end,
+            last_hit,
+        }
     }
 
     /// The first block that ends after `address`.
@@ -169,7 +175,8 @@ fn at_or_before(runs: &[Run], entries: &[Entry], disguised: u64) -> Option<(usiz
 pub struct Finder<'a> {
     pub entries: &'a mut [Entry],
     runs: &'a [Run],
-    lowest: usize,
+    /// An address just before the first block. With no block, this and `highest` are 0.
+    below: usize,
     highest: usize,
     last_hit: &'a mut usize,
 }
@@ -179,7 +186,7 @@ impl Finder<'_> {
     /// pointers to the end, and padding keeps the next block from starting there.
     #[inline(always)]
     pub fn find(&mut self, address: usize) -> Option<usize> {
-        if address < self.lowest || address > self.highest {
+        if address <= self.below || address > self.highest {
             return None;
         }
         let disguised = address as u64 | DISGUISE;
@@ -197,4 +204,11 @@ impl Finder<'_> {
         *self.last_hit = at;
         Some(at)
     }
+}
+
+#[test]
+fn an_empty_index_finds_nothing() {
+    let mut index = Index::with_capacity(0).unwrap();
+    index.finish();
+    assert_eq!([0, 1, usize::MAX].map(|address| index.finder().find(address)), [None; 3]);
 }
