@@ -8,10 +8,10 @@ use super::lifecycle::Identity;
 use super::numbering::IdCursor;
 use super::sampler::Sampler;
 use super::side_stack::StackState;
-use crate::{base, sys};
+use crate::base;
 
 /// How many bytes of fresh addresses a thread gets when it starts, and again with each check.
-pub const FRESH_CREDIT: usize = if sys::HAS_SCAN { 1 << 20 } else { 0 };
+pub const FRESH_CREDIT: usize = 1 << 20;
 
 per_thread!(local, release_local: Local = Local::new());
 

@@ -86,6 +86,7 @@ pub const TESTS: &[Test] = &[
     test!(a_lone_threads_leak_is_found_by_reading_files, Scan, Native),
     test!(no_thread_is_stopped_from_under_the_programs_own_filter, Scan, Native),
     test!(a_thread_with_a_filter_of_its_own_is_left_alone, Scan, Native),
+    test!(an_exit_from_another_thread_leaves_main_no_signal_stack, Scan, Native),
     test!(a_container_gets_a_full_verdict, Scan, Native),
 ];
 
@@ -149,4 +150,12 @@ fn a_container_gets_a_full_verdict() {
         READY.wait();
     });
     in_a_container(program).run().leaks(33, 1).says(r"harness\.rs");
+}
+
+fn an_exit_from_another_thread_leaves_main_no_signal_stack() {
+    let runs = run_both_ways(|| {
+        leak_once();
+        let _ = thread::spawn(|| std::process::exit(0)).join();
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
 }

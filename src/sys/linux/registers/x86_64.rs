@@ -181,7 +181,9 @@ impl Interrupted<'_> {
     pub fn visit_vectors(&self, mut visit: impl FnMut(Range<usize>)) {
         const LEGACY_SIZE: usize = 512;
         const EXTENDED_MAGIC: u32 = 0x4650_5853;
-        let start = self.0.uc_mcontext.fpregs.expose_provenance();
+        let general = self.0.uc_mcontext.gregs.as_ptr_range();
+        // SAFETY: the pointer to those registers follows the general ones. musl gives it no name.
+        let start = unsafe { sys::load_word(general.end.expose_provenance()) };
         if start != 0 {
             // SAFETY: the kernel describes the extended state at the end of the legacy one.
             let (magic, size) = unsafe {

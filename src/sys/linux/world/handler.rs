@@ -7,6 +7,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+use std::time::Instant;
 
 use super::reserved::{Loan, RESERVED};
 use super::{Stopped, waits};
@@ -14,7 +15,7 @@ use crate::sys::linux::procfs::Syscall;
 use crate::sys::linux::registers::Interrupted;
 use crate::sys::unix::{Handler, HandlerFn, errno};
 use crate::sys::{self, ThreadId, thread_id};
-use crate::sys::{List, OutOfMemory};
+use crate::sys::{Backoff, Error, List, OutOfMemory, STOP_TIMEOUT};
 
 /// Debuggers pass it on silently, and by default it is ignored.
 pub const SIGNAL: i32 = libc::SIGURG;
@@ -120,6 +121,30 @@ impl Session {
                 libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), id, signal, &info);
             }
         }
+        Ok(mailbox)
+    }
+
+    /// The same, but the handler runs on the thread's own stack. That is chosen for the whole process,
+    /// so this waits until the signal has arrived.
+    pub fn ask_on_own_stack(
+        &mut self,
+        id: ThreadId,
+        signal: i32,
+    ) -> Result<&'static Mailbox, Error> {
+        let handler = Handler::install(SIGNAL, on_signal, 0);
+        self.loan.as_ref().inspect(|loan| loan.handle_like(SIGNAL));
+        let (mailbox, mut backoff) = (self.ask(id, signal)?, Backoff::default());
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while mailbox.state.load(Acquire) < ANSWERING {
+            if Instant::now() > deadline {
+                // The signal may yet arrive. The end of the session puts the program's handler back.
+                std::mem::forget(handler);
+                return Err(Error::ThreadWouldNotStop);
+            }
+            backoff.wait();
+        }
+        drop(handler);
+        self.loan.as_ref().inspect(|loan| loan.handle_like(SIGNAL));
         Ok(mailbox)
     }
 

@@ -15,7 +15,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use handler::{Mailbox, Session};
-use signal_choice::Chooser;
+use signal_choice::{Chooser, may_lose_its_signal_stack};
 use tracer::{Tracee, YamaException};
 use waits::Effect;
 
@@ -348,7 +348,14 @@ impl<'a> World<'a> {
         let Method::Signals(session) = &mut self.method else { return Ok(None) };
         let session = session.get_or_insert_with(Session::begin);
         let signal = chooser.signal_for(id, thread, &stacks_of(id), session);
-        Ok(signal.map(|signal| session.ask(id, signal)).transpose()?.map(StopHandle::Signalled))
+        let mailbox = match signal {
+            Some(signal) if may_lose_its_signal_stack(id) => {
+                session.ask_on_own_stack(id, signal)?
+            }
+            Some(signal) => session.ask(id, signal)?,
+            None => return Ok(None),
+        };
+        Ok(Some(StopHandle::Signalled(mailbox)))
     }
 
     fn poll(

@@ -3,10 +3,10 @@
 use super::handler::{SIGNAL, Session};
 use super::reserved::RESERVED;
 use super::{Snapshot, waits};
-use crate::sys::linux::is_readable;
 use crate::sys::linux::procfs::{Activity, State, Syscall, Tasks};
 use crate::sys::linux::registers::number_at;
 use crate::sys::linux::sandbox::Filter;
+use crate::sys::linux::{is_readable, modules};
 use crate::sys::{self, KnownStacks, Reader, ThreadId};
 
 /// The kernel's frame for a handler, which holds every register, and our handler's own frames.
@@ -29,10 +29,13 @@ impl Chooser<'_> {
         session: &mut Session,
     ) -> Option<i32> {
         let call = thread.call();
+        let has_stack = || match may_lose_its_signal_stack(id) {
+            // The main thread's own stack is large.
+            true => call.is_none_or(|call| has_room(&call, stacks)),
+            false => stacks.has_signal_stack || call.is_some_and(|call| has_room(&call, stacks)),
+        };
         // An emulator shows neither the program's calls nor its stack pointers.
-        let is_harmless = self.is_emulated
-            || (self.wait_would_survive(id, thread)
-                && (stacks.has_signal_stack || call.is_some_and(|call| has_room(&call, stacks))));
+        let is_harmless = self.is_emulated || (self.wait_would_survive(id, thread) && has_stack());
         let deaf_to = thread.status.blocked_signals? | call.map_or(0, |call| self.awaited(&call));
         let hears = |signal: i32| deaf_to >> (signal - 1) & 1 == 0;
         if !is_harmless {
@@ -82,4 +85,10 @@ fn has_room(call: &Syscall, stacks: &KnownStacks) -> bool {
         return needed.step_by(sys::page_size()).all(is_readable);
     }
     stacks.own.contains(&needed.start) && stacks.own.contains(&needed.end)
+}
+
+/// When another thread calls `process::exit`, std unmaps the main thread's signal stack, and the kernel
+/// is not told. A handler that ran there would crash the process.
+pub fn may_lose_its_signal_stack(id: ThreadId) -> bool {
+    id as u32 == std::process::id() && !modules::is_library()
 }
