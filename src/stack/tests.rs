@@ -73,6 +73,7 @@ fn descend(path: u64, depth: u32) {
 
 #[test]
 fn recursion_through_varied_and_realigned_frames() {
+    sys::test_stacks::prepare();
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..3000 {
         descend(random.u64(..), random.u32(..7));
@@ -90,5 +91,6 @@ fn signal_handlers_coroutines_and_libraries_that_are_unloaded() {
         compare(Unwinder::Platform);
         black_box(());
     }
+    sys::test_stacks::prepare();
     sys::test_stacks::visit(usual, unusual);
 }

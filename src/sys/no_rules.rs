@@ -22,6 +22,8 @@ pub fn may_unwind() -> bool {
 
 #[cfg(test)]
 pub mod test_stacks {
+    pub fn prepare() {}
+
     pub fn visit(usual: extern "C" fn(), _: extern "C" fn()) {
         usual();
     }

@@ -38,7 +38,7 @@ pub const TESTS: &[Test] = &[
     test!(a_dangling_pointer_hides_no_leak_from_a_check, Scan),
     test!(an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check, Scan),
     test!(recycled_memory_owns_nothing, Scan),
-    test!(memory_that_c_has_freed_owns_nothing, Scan, Glibc),
+    test!(memory_that_c_has_freed_owns_nothing, Scan, Native, Glibc),
     test!(a_stale_word_does_not_merge_alike_cycles, Scan),
     test!(a_check_that_keeps_scattered_blocks_wastes_little, Scan, Native),
     test!(untouched_memory_stays_untouched, Scan, Native),

@@ -176,7 +176,8 @@ impl MemoryMap {
                 continue;
             }
             let area = mapping.range.start..group[group.len() - 1].range.end;
-            is_whole &= group.iter().all(|mapping| can_be_read(mapping, reader));
+            let mut written = group.iter().filter(|mapping| mapping.may_hold_pointers());
+            is_whole &= written.all(|mapping| can_be_read(mapping, reader));
             if mapping.is_anonymous() {
                 visit_anonymous(area, mapping.backing == Backing::BrkHeap, &mut heaps, visitor);
             } else {

@@ -3,9 +3,16 @@
 
 use std::sync::OnceLock;
 
+/// Learns which code is never unloaded, as the start of the tracker does. Only stacks in such code
+/// are cached.
+pub fn prepare() {
+    super::modules::learn();
+}
+
 /// `unusual` is called where only the platform's unwinder can work, and `usual` elsewhere.
 pub fn visit(usual: extern "C" fn(), unusual: extern "C" fn()) {
-    in_a_signal_handler(unusual);
+    // musl's return from a handler has no unwind data, so every unwinder just stops there.
+    in_a_signal_handler(if cfg!(target_env = "gnu") { unusual } else { usual });
     #[cfg(target_env = "gnu")]
     on_a_thread_that_switches_stacks(usual, unusual);
     #[cfg(all(target_env = "gnu", target_arch = "x86_64"))]
