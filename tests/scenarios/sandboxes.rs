@@ -37,6 +37,9 @@ fn allow_only(more: &[c_long]) {
         libc::SYS_mmap,
         libc::SYS_munmap,
         libc::SYS_mremap,
+        // Its own `free` makes this call.
+        #[cfg(target_env = "musl")]
+        libc::SYS_madvise,
         libc::SYS_futex,
         libc::SYS_gettid,
         libc::SYS_sigaltstack,

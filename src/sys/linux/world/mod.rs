@@ -32,6 +32,10 @@ use crate::sys::{List, OutOfMemory};
 const MAX_ROUNDS: u32 = 8;
 /// How long to wait for a thread to leave a wait that must not be interrupted.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(250);
+/// How much of a stack's top holds the return address of a function that makes a system call. In
+/// musl, `syscall` has a large frame. Other threads may write further up, so no more is
+/// compared.
+const CALLER_WORDS: usize = if cfg!(target_env = "musl") { 32 } else { 8 };
 
 /// The registers of the threads whose waits scans have made again. Only a scan locks it, and
 /// neither another scan nor a fork runs meanwhile, so no thread ever waits for it.
@@ -74,7 +78,7 @@ struct Sleep {
     /// While [`Status::sleeps`] stays at this, the thread has not woken.
     sleeps: Option<u64>,
     /// The top of its stack, which tells apart the callers of a function that can make any call.
-    callers: [usize; 8],
+    callers: [usize; CALLER_WORDS],
 }
 
 enum StopHandle {
@@ -112,8 +116,8 @@ struct Shared<'a> {
 }
 
 impl Shared<'_> {
-    fn callers(&self, call: &Syscall) -> [usize; 8] {
-        let mut words = [0; 8];
+    fn callers(&self, call: &Syscall) -> [usize; CALLER_WORDS] {
+        let mut words = [0; CALLER_WORDS];
         self.reader.read(call.stack_pointer, &mut words);
         words
     }
