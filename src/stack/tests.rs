@@ -39,8 +39,9 @@ pub fn compare(expected: Unwinder) {
             true
         });
         // LLVM's unwinder leaves out a last frame that has no unwind data, such as musl's `__clone`.
-        let is_left_out =
-            |&last: &usize| sys::code_version(last) == 0 && callers.last() != Some(&last);
+        let is_left_out = |&last: &usize| {
+            sys::read_rule(last) == sys::Rule::Outermost && callers.last() != Some(&last)
+        };
         let fast = &fast
             [..fast.len() - usize::from(sys::HAS_RULES && fast.last().is_some_and(is_left_out))];
         assert!(!callers.is_empty() && fast.len() > callers.len());

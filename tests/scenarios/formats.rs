@@ -82,7 +82,7 @@ fn reachable_blocks_are_listed_but_do_not_fail_the_run() {
 fn stacks_hide_the_tracker_and_the_runtime() {
     let hidden = r"^    #.*(in <?leakhound::|__rust_alloc|/raw_vec|short_backtrace|thread_start)";
     run(leak_once).never_says(hidden);
-    run_with("full_stacks=1", leak_once).says("^    #.*/heap/mod.rs").says("short_backtrace");
+    run_with("full_stacks=1", leak_once).says("^    #.* in <?leakhound::").says("short_backtrace");
 }
 
 fn a_block_without_a_stack_is_still_reported() {

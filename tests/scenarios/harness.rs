@@ -154,6 +154,18 @@ pub fn on_a_thread(work: impl FnOnce() + Send + 'static) {
     std::thread::spawn(work).join().unwrap();
 }
 
+/// Starts a thread that the tracker knows. It learns of a thread from an allocation, and an old std
+/// makes none to start one.
+#[allow(dead_code, reason = "only Linux has such tests")]
+pub fn spawn_known<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::thread::JoinHandle<T> {
+    std::thread::spawn(|| {
+        drop(black_box(Box::new(0)));
+        work()
+    })
+}
+
 #[inline(never)]
 pub fn leak(bytes: usize) {
     std::mem::forget(black_box(vec![b'x'; bytes]));

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::thread::{self, sleep};
 
 use crate::harness::Need::{Glibc, Native, Root, Scan};
-use crate::harness::{Program, Test, leak_once, run};
+use crate::harness::{Program, Test, leak_once, run, spawn_known};
 use crate::hazards::MOMENT;
 use crate::sandboxes::{in_a_container, run_both_ways};
 use crate::waits::wait_for_sleepers;
@@ -27,7 +27,7 @@ fn block_all_signals() -> libc::sigset_t {
 fn spin_after(prepare: fn()) {
     static SPINNING: AtomicBool = AtomicBool::new(false);
     leak_once();
-    thread::spawn(move || {
+    spawn_known(move || {
         prepare();
         loop {
             SPINNING.store(true, SeqCst);

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::thread;
 
 use crate::harness::Need::{Glibc, Native, Scan};
-use crate::harness::{Program, Test, block, leak, leak_once, run};
+use crate::harness::{Program, Test, block, leak, leak_once, run, spawn_known};
 use crate::sandboxes::run_both_ways;
 use crate::waits::wait_for_sleepers;
 
@@ -101,7 +101,7 @@ fn allocating_checking_and_exiting_with_little_stack_left() {
 fn stopping_a_thread_with_little_stack_left() {
     let runs = run_both_ways(|| {
         leak_once();
-        thread::spawn(|| with_stack_left(600, &pause_for_ever));
+        spawn_known(|| with_stack_left(600, &pause_for_ever));
         wait_for_sleepers(1);
     });
     let _ = runs.map(|run| run.leaks(33, 1));

@@ -135,7 +135,7 @@ fn a_stale_word_does_not_merge_alike_cycles() {
             }
         });
     })
-    .says(r"^1\. 10 reference cycles of 2 blocks each, on");
+    .says(r"^1\. 10 reference cycles of 2 blocks each(, on| \()");
 }
 
 fn a_check_that_keeps_scattered_blocks_wastes_little() {

@@ -5,10 +5,10 @@ use std::hint::black_box;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 
 use crate::harness::Need::{Native, Scan};
-use crate::harness::{Program, Test, leak_once, run};
+use crate::harness::{Program, Test, leak_once, run, spawn_known};
 use crate::hazards::MOMENT;
 use crate::sandboxes::{in_a_container, run_both_ways};
 
@@ -42,7 +42,7 @@ fn alternate_waits() {
     }
     leak_once();
     for tv_nsec in [20_000, 300_000] {
-        thread::spawn(move || unsafe {
+        spawn_known(move || unsafe {
             let time = libc::timespec { tv_sec: 0, tv_nsec };
             loop {
                 expect(libc::syscall(libc::SYS_nanosleep, &time, 0, 0, &time, 0, 0), 0);
@@ -67,7 +67,7 @@ fn scans_neither_interrupt_waits_nor_starve_timers() {
     let runs = run_both_ways(|| {
         leak_once();
         for kind in 0..3 {
-            thread::spawn(move || unsafe {
+            spawn_known(move || unsafe {
                 match kind {
                     0 => libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, -1),
                     1 => libc::poll(null_mut(), 0, -1),
@@ -77,8 +77,8 @@ fn scans_neither_interrupt_waits_nor_starve_timers() {
             });
         }
         let timers = [
-            thread::spawn(|| unsafe { libc::poll(null_mut(), 0, 2000) }),
-            thread::spawn(|| unsafe {
+            spawn_known(|| unsafe { libc::poll(null_mut(), 0, 2000) }),
+            spawn_known(|| unsafe {
                 libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, 2000)
             }),
         ];
@@ -100,7 +100,7 @@ fn only_the_call_that_was_interrupted_is_made_again() {
 
 fn signals_disturb_no_thread_that_only_holds_its_blocks() {
     let program = Program::new(|| {
-        thread::spawn(|| unsafe {
+        spawn_known(|| unsafe {
             let held = black_box(vec![1_u8; 9]);
             // No scan could make this wait again, once it has been stopped and continued.
             libc::syscall(libc::SYS_nanosleep, &libc::timespec { tv_sec: 1000, tv_nsec: 0 }, 0);
@@ -115,7 +115,7 @@ fn signals_disturb_no_thread_that_only_holds_its_blocks() {
 fn a_wait_that_was_stopped_and_continued_once() {
     let [traced, signalled] = run_both_ways(|| {
         leak_once();
-        let waiter = thread::spawn(|| unsafe { libc::poll(null_mut(), 0, 3000) });
+        let waiter = spawn_known(|| unsafe { libc::poll(null_mut(), 0, 3000) });
         stop_and_continue();
         drop(leakhound::leaks());
         assert_eq!(waiter.join().unwrap(), 0);
@@ -130,7 +130,7 @@ fn a_write_that_has_begun_is_never_cut_short() {
         leak_once();
         let mut ends = [0; 2];
         assert_eq!(libc::pipe(ends.as_mut_ptr()), 0);
-        let writer = thread::spawn(move || {
+        let writer = spawn_known(move || {
             let written = libc::write(ends[1], vec![1_u8; BYTES].as_ptr().cast(), BYTES);
             libc::close(ends[1]);
             written
@@ -152,7 +152,7 @@ fn the_programs_own_signals_all_arrive_and_it_sees_no_child() {
         leak_once();
         libc::signal(libc::SIGUSR1, count as *const () as usize);
         libc::signal(libc::SIGCHLD, count as *const () as usize);
-        let raiser = thread::spawn(|| (0..100_000).for_each(|_| _ = libc::raise(libc::SIGUSR1)));
+        let raiser = spawn_known(|| (0..100_000).for_each(|_| _ = libc::raise(libc::SIGUSR1)));
         while !raiser.is_finished() {
             assert_eq!(leakhound::leaks().bytes(), 33);
         }
