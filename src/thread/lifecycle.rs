@@ -63,8 +63,9 @@ impl Local {
     }
 
     /// Takes note of a thread that is new to us. The mode is `Busy`.
+    #[inline]
     pub fn register(&self) {
-        if self.identity.phase.get() == Phase::Unseen {
+        if matches!(self.identity.phase.get(), Phase::Unseen) {
             super::on_side_stack(|| self.register_now());
         }
     }

@@ -75,6 +75,8 @@ pub fn leave_a_gap(local: &Local) {
 /// # Safety
 /// `length` and `align` are at most a quarter of a segment, and `align` is a power of two.
 pub unsafe fn allocate(local: &Local, length: usize, align: usize) -> Option<usize> {
+    // A thread has no serial before this, and would share its arena with every other new thread.
+    local.register();
     let arena = arena_of(local);
     let mut open = arena.open.lock();
     if open.segment == 0 || open.cut + align + length > LENGTH - MARGIN {
