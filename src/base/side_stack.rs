@@ -10,6 +10,8 @@ use crate::sys;
 
 /// Enough for a scan and a report in unoptimised code. Only the pages in use take memory.
 const BYTES: usize = 512 << 10;
+/// How deep the allocator's frames that hold the address of a block can lie.
+const USED_BYTES: usize = if cfg!(debug_assertions) { 12 << 10 } else { 2 << 10 };
 
 /// The allocator's stacks that no thread is using. Any beyond these are unmapped.
 static SPARE: [AtomicPtr<u8>; 32] = [const { AtomicPtr::new(null_mut()) }; 32];
@@ -53,9 +55,17 @@ impl SideStack {
     }
 
     /// Runs `work` on this stack. A panic in it aborts.
+    ///
+    /// A scan takes the frames of the next thread on it for roots, unused slots included. An
+    /// address left there would hide a leak, so the top is cleared afterwards.
     pub fn run(&mut self, work: &mut dyn FnMut()) {
-        // SAFETY: the stack is ours alone, and has a guard page.
-        unsafe { sys::call_on_stack(self.range(), work) };
+        let range = self.range();
+        let used = std::ptr::with_exposed_provenance_mut::<u8>(range.end - USED_BYTES);
+        // SAFETY: the stack is ours alone, has a guard page, and is larger than what is cleared.
+        unsafe {
+            sys::call_on_stack(range, work);
+            used.write_bytes(0, USED_BYTES);
+        }
     }
 }
 
@@ -72,4 +82,15 @@ impl Drop for SideStack {
         // SAFETY: `map` made it, and no one runs on it.
         unsafe { mappings::unmap(self.start) };
     }
+}
+
+#[test]
+fn work_leaves_no_word_on_a_stack() {
+    const WORD: usize = 0x1234_5678;
+    let Some(mut stack) = SideStack::for_allocator() else { return assert!(!sys::HAS_SCAN) };
+    let mut place = 0;
+    stack.run(&mut || place = std::ptr::from_ref(std::hint::black_box(&[WORD, place])).addr());
+    assert!(stack.range().contains(&place));
+    // SAFETY: it is an aligned word of the stack, which is still ours.
+    assert_eq!(unsafe { sys::load_word(place) }, 0);
 }
