@@ -87,7 +87,9 @@ impl Drop for SideStack {
 #[test]
 fn work_leaves_no_word_on_a_stack() {
     const WORD: usize = 0x1234_5678;
-    let Some(mut stack) = SideStack::for_allocator() else { return assert!(!sys::HAS_SCAN) };
+    let stack = SideStack::for_allocator();
+    assert_eq!(stack.is_some(), sys::HAS_SCAN);
+    let Some(mut stack) = stack else { return };
     let mut place = 0;
     stack.run(&mut || place = std::ptr::from_ref(std::hint::black_box(&[WORD, place])).addr());
     assert!(stack.range().contains(&place));
