@@ -13,7 +13,7 @@
 //! | To | Use |
 //! |---|---|
 //! | fail the test that leaks | [`#[leakhound::test]`](test), [`check`], [`find_leaks`], [`check_all_freed`] |
-//! | ask a running program | [`leaks`], [`live`], [`Checkpoint`], [`Options::report_interval`] |
+//! | ask a running program | [`leaks`], [`live`], [`retainers`], [`Checkpoint`], [`Options::report_interval`] |
 //! | stop a debugger on an allocation | [`set_break_alloc`], [`Options::break_alloc`] |
 //! | allow an intended leak | [`ignore`], [`ignoring`], [`RootRegion`], [`Options::suppressions`] |
 //! | catch misuse of the heap | [`check_heap`], [`Options::debug_heap`], [`Options::guard_pages`] |
@@ -50,12 +50,12 @@ mod api;
 
 pub use api::{
     Checkpoint, RootRegion, Statistics, Tracker, check, check_all_freed, check_heap, find_leaks,
-    ignore, ignoring, leaks, live, set_break_alloc,
+    ignore, ignoring, leaks, live, retainers, set_break_alloc,
 };
 pub use config::{Color, Format, Options};
 #[cfg(fuzzing)]
 pub use config::{fuzz_options, fuzz_suppressions};
-pub use report::{Cause, Group, Kind, Report};
+pub use report::{Cause, Edge, Group, Kind, Member, Report, Retainer};
 pub use symbols::Frame;
 pub use sys::leakhound_break_alloc;
 

@@ -47,6 +47,30 @@ pub fn live() -> Report {
     Query::Live.report(None)
 }
 
+/// Who holds the memory that is live: see [`Report::retainers`]. The report can also be written as a
+/// [`Format::HeapSnapshot`](crate::Format::HeapSnapshot).
+///
+/// It stops the other threads while it copies the graph of blocks.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {
+/// for retainer in leakhound::retainers().retainers().iter().take(3) {
+///     println!("{} bytes hang from {}", retainer.bytes(), retainer.root());
+/// }
+/// # }
+/// ```
+///
+/// # Panics
+/// If [`Tracker`](crate::Tracker) is not the global allocator.
+#[track_caller]
+#[inline(never)]
+pub fn retainers() -> Report {
+    let marker = 0_u8;
+    runtime::require_tracker();
+    Query::Retainers.report(Some(RootFrame::Above(black_box(&raw const marker).addr())))
+}
+
 /// Breaks on the allocation with this number, and returns the number that was set before. -1 is
 /// off.
 ///

@@ -1,6 +1,6 @@
 //! Finds reference cycles, and a short way round one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -51,27 +51,24 @@ pub fn cycles(graph: &Graph<'_>, leaked: &[bool], direct: &[usize]) -> Vec<Cycle
     components.iter().zip(is_source).filter(|(nodes, _)| nodes.len() > 1).map(cycle).collect()
 }
 
-/// A shortest way from `start` back to itself, within the sorted `members`. Each node of it points
-/// at the next, and the last at `start`.
-pub fn shortest_loop(graph: &Graph<'_>, members: &[usize], start: usize) -> Vec<usize> {
-    let (mut came_from, mut queue) = (BTreeMap::new(), VecDeque::from([start]));
+/// The edges of a shortest way from `start` through other nodes and back. Empty if there is none.
+pub fn shortest_loop(graph: &Graph<'_>, start: usize) -> Vec<usize> {
+    let (mut came_by, mut queue) = (vec![None; graph.len()], VecDeque::from([start]));
     while let Some(from) = queue.pop_front() {
-        for to in graph.targets(from).filter(|&to| to != from && members.binary_search(&to).is_ok())
-        {
+        for edge in graph.edges_of(from).filter(|&edge| graph.target(edge) != from) {
+            let to = graph.target(edge);
             if to == start {
-                let mut path = Vec::from_iter(std::iter::successors(Some(from), |node| {
-                    came_from.get(node).copied()
-                }));
+                let back = std::iter::successors(Some(edge), |&edge| came_by[graph.source(edge)]);
+                let mut path = Vec::from_iter(back);
                 path.reverse();
                 return path;
-            }
-            came_from.entry(to).or_insert_with(|| {
+            } else if came_by[to].is_none() {
+                came_by[to] = Some(edge);
                 queue.push_back(to);
-                from
-            });
+            }
         }
     }
-    vec![start]
+    Vec::new()
 }
 
 #[cfg(test)]
@@ -100,8 +97,8 @@ mod tests {
         let mut found = Vec::from_iter(cycles.map(|cycle| (cycle.members, cycle.is_source)));
         found.sort();
         assert_eq!(found, [(vec![3, 4, 5], true), (vec![6, 7], false)]);
-        assert_eq!(shortest_loop(&graph, &found[0].0, 3), [3, 4]);
-        assert_eq!(shortest_loop(&graph, &found[0].0, 5), [5, 3, 4]);
+        let nodes = |start| Vec::from_iter(shortest_loop(&graph, start).iter().map(|&at| edges[at].0));
+        assert_eq!([3, 5, 0].map(nodes), [vec![3, 4], vec![5, 3, 4], vec![]]);
     }
 
     #[test]

@@ -1,18 +1,27 @@
-//! Finds the causes of leaks in a graph of blocks. It works on plain data, and knows nothing of the
-//! process.
+//! Finds causes, paths and dominators in a graph of blocks. It works on plain data, and knows nothing
+//! of the process.
 
 mod causes;
 mod cycles;
+mod dominators;
+mod holders;
+mod paths;
 
 pub use causes::{Source, find_sources};
-pub use cycles::shortest_loop;
+pub use cycles::{cycles, shortest_loop};
+pub use dominators::Dominators;
+pub use holders::{Holders, Kinship, Sizes};
+pub use paths::{Paths, Step};
+
+/// In a list of nodes or edges, it stands for none.
+const NONE: u32 = u32::MAX;
 
 /// The pointers between blocks, which are numbered from 0.
 pub struct Graph<'a> {
     /// In order of source.
     edges: &'a [(u32, u32)],
     /// Where each node's edges start, and then where the last one's end.
-    starts: Vec<usize>,
+    starts: Vec<u32>,
 }
 
 impl<'a> Graph<'a> {
@@ -27,8 +36,25 @@ impl<'a> Graph<'a> {
         self.starts.len() - 1
     }
 
+    /// The places of a node's edges.
+    pub fn edges_of(&self, node: usize) -> std::ops::Range<usize> {
+        self.starts[node] as usize..self.starts[node + 1] as usize
+    }
+
+    pub fn edge_count(&self) -> usize {
+        self.edges.len()
+    }
+
+    pub fn source(&self, edge: usize) -> usize {
+        self.edges[edge].0 as usize
+    }
+
+    pub fn target(&self, edge: usize) -> usize {
+        self.edges[edge].1 as usize
+    }
+
     pub fn targets(&self, node: usize) -> impl Iterator<Item = usize> + 'a {
-        self.edges[self.starts[node]..self.starts[node + 1]].iter().map(|&(_, to)| to as usize)
+        self.edges[self.edges_of(node)].iter().map(|&(_, to)| to as usize)
     }
 
     /// For each node, whether it is `leaked` and no other leaked node points at it.

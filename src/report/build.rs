@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Amount, Block, Group, Kind, Report, Subject, cause, output, suppressed};
+use super::cause::Finder;
+use super::typer::Typer;
+use super::{Amount, Block, Group, Kind, Report, Subject, output, suppressed};
 use crate::base::can_allocate;
 use crate::config;
 use crate::graph::Graph;
-use crate::scan::{Findings, ScanError, Status};
+use crate::scan::{Findings, Peek, ScanError, Status};
 use crate::stack::{self, StackId};
-use crate::symbols::Stacks;
+use crate::symbols::{Stacks, Types};
 use crate::thread::MayAllocate;
 
 /// Generous guesses at the memory that a report takes for each block and each stack in it.
@@ -44,37 +46,9 @@ impl Report {
             causes: Vec::new(),
             used_rules: Vec::new(),
             error: None,
-        }
-    }
-
-    /// The live report with this `number`, of the stacks that have more bytes `now` than `before`.
-    pub(crate) fn of_growth(
-        may_allocate: &MayAllocate,
-        number: u64,
-        before: &BTreeMap<StackId, Amount>,
-        now: &BTreeMap<StackId, Amount>,
-    ) -> Self {
-        let growth = |(id, amount): (&StackId, &Amount)| {
-            let grown =
-                amount.bytes.saturating_sub(before.get(id).map_or(0, |before| before.bytes));
-            (grown != 0).then_some((*id, *amount, grown))
-        };
-        let mut grown = Vec::from_iter(now.iter().filter_map(growth));
-        grown.sort_by_key(|&(.., bytes)| Reverse(bytes));
-        let options = config::options();
-        let shown =
-            if options.format.is_document() { grown.len() } else { options.shown_of(grown.len()) };
-        let stacks = Stacks::resolve(may_allocate, grown[..shown].iter().map(|&(id, ..)| id));
-        let group = |(id, amount, bytes)| Group {
-            kind: Kind::Live,
-            amount,
-            growth: Some(bytes),
-            stack: stacks.get(id).clone(),
-            members: Vec::new(),
-        };
-        Self {
-            groups: grown.into_iter().map(group).collect(),
-            ..Self::empty(Subject::Growth { number })
+            trends: Vec::new(),
+            retainers: None,
+            graph: None,
         }
     }
 
@@ -89,7 +63,7 @@ impl Report {
         if !blocks.is_empty() && !can_allocate(room()) {
             return Err(ScanError::OutOfMemory);
         }
-        let graph = Graph::new(blocks.len(), &findings.edges);
+        let graph = Graph::new(blocks.len(), &findings.pointers.edges);
         let suppresses = subject.takes_suppressions() && !config::rules().is_empty();
         let needs_stack = |status| suppresses || status != Status::OthersLeak;
         let stacks = Stacks::resolve(
@@ -112,7 +86,13 @@ impl Report {
                 .map(|(found, hidden)| found.status == Status::Leaked && !hidden),
         );
         let is_direct = graph.direct_leaks(&leaked);
-        let causes = cause::find(findings, &graph, &stacks, &leaked);
+        let finder = Finder { findings, graph: &graph, stacks: &stacks };
+        let sources = finder.sources(&leaked);
+        let reads_types = !sources.is_empty() && stacks.are_resolved && config::options().reads_types();
+        let types = reads_types.then(|| Types::lock(may_allocate)).flatten();
+        let record = |node: usize| blocks[node].record;
+        let mut typer = Typer::new(types, (&graph, &findings.pointers), &record, Peek::new());
+        let causes = finder.causes(&sources, &mut typer);
 
         let kind_of = |at: usize| match blocks[at].status {
             _ if is_hidden[at] => None,
@@ -122,13 +102,7 @@ impl Report {
             Status::Live => Some(Kind::Live),
             Status::OthersLeak => None,
         };
-        Ok(Self {
-            subject,
-            groups: group(findings, &stacks, kind_of),
-            causes,
-            used_rules,
-            error: None,
-        })
+        Ok(Self { groups: group(findings, &stacks, kind_of), causes, used_rules, ..Self::empty(subject) })
     }
 }
 

@@ -1,59 +1,60 @@
 //! Causes: what a person has to fix.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::path::{self, Edge, Member, Site};
+use super::typer::Typer;
 use crate::graph::{self, Graph, Source};
 use crate::scan::Findings;
 use crate::stack::StackId;
 use crate::symbols::{Frame, Stack, Stacks};
 use crate::thread::Origin;
 
-/// A longer loop is cut short.
-const MAX_LINKS: usize = 6;
+/// Of each cause, only so many pointers get a field.
+const MAX_TYPED_EDGES: usize = 20_000;
 
 /// A directly leaked block or a reference cycle, with all that it alone keeps alive.
 ///
 /// Those with the same shape and the same stacks, in the same test, are one `Cause` with a
 /// [`count`](Self::count). It displays as in a report; that wording may improve between releases.
+///
+/// ```
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() {
+/// for cause in leakhound::leaks().causes() {
+///     for edge in cause.edges() {
+///         println!("{:?} -> {:?}", edge.field(), edge.target().type_name());
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub(super) count: usize,
     /// How many blocks each one's cycle has; 1 for a direct leak.
-    pub(super) members: usize,
-    /// The start of a loop through the oldest one, or its only block.
-    pub(super) links: Vec<Link>,
-    pub(super) loop_length: usize,
-    /// The members of the oldest one that are not in `links`.
+    pub(super) size: usize,
+    /// The block that stands for it. Types play no part in choosing that.
+    pub(super) origin: Origin,
+    pub(super) stack: Arc<Stack>,
+    /// A loop through the oldest one, or its only block.
+    pub(super) members: Vec<Member>,
+    pub(super) edges: Vec<Edge>,
+    /// How many edges are missing from the middle of that loop.
+    pub(super) omitted: usize,
+    /// The members of the oldest one that are not on the loop.
     pub(super) other_members: Vec<Site>,
     pub(super) owned: Vec<Site>,
     pub(super) bytes: usize,
     pub(super) blocks: usize,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Link {
-    pub(super) origin: Origin,
-    pub(super) bytes: usize,
-    pub(super) stack: Arc<Stack>,
-    /// The number of the next block in the loop.
-    pub(super) points_at: u64,
-}
-
-/// Blocks with one stack.
-#[derive(Clone, Debug)]
-pub(super) struct Site {
-    pub(super) blocks: usize,
-    pub(super) bytes: usize,
-    pub(super) stack: Arc<Stack>,
-}
-
 impl Cause {
     /// Whether it is a reference cycle, and not a directly leaked block.
     #[must_use]
     pub fn is_cycle(&self) -> bool {
-        self.members > 1
+        self.size > 1
     }
 
     /// How many times it happened.
@@ -77,58 +78,65 @@ impl Cause {
     /// The full name of the test, or else of the thread, under which it was allocated.
     #[must_use]
     pub fn thread(&self) -> Option<&str> {
-        self.links[0].origin.thread.root
+        self.origin.thread.root
     }
 
     /// The stack of the leaked block, or of one block of the cycle, innermost frame first.
     #[must_use]
     pub fn frames(&self) -> &[Frame] {
-        self.links[0].stack.shown_as_slice()
+        self.stack.shown_as_slice()
     }
 
-    pub(super) fn stack(&self) -> &Stack {
-        &self.links[0].stack
+    /// The leaked block, or the blocks on one loop of the cycle. Of a long loop, only the first and
+    /// the last 16 are listed.
+    #[must_use]
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    /// The pointer out of each of those members. The last leads back to the first. A block that
+    /// does not point at itself has none.
+    #[must_use]
+    pub fn edges(&self) -> &[Edge] {
+        &self.edges
     }
 
     /// The value of the `break_alloc` option that stops where that block is allocated.
     #[must_use]
     pub fn break_alloc(&self) -> String {
-        self.links[0].origin.to_string()
+        self.origin.to_string()
     }
 
     /// A line for a suppression file that hides this cause, if a stack was recorded for it.
     #[must_use]
     pub fn suppression(&self) -> Option<String> {
-        Some(format!("leak:{}", self.links[0].stack.pattern()?))
+        Some(format!("leak:{}", self.stack.pattern()?))
     }
 }
 
 /// What alike causes share: the test, the number of members, and a sum over their stacks.
 type Shape = (Option<&'static str>, usize, u64);
 
-struct Finder<'a> {
-    findings: &'a Findings,
-    graph: &'a Graph<'a>,
-    stacks: &'a Stacks,
-}
-
-/// The largest cause comes first.
-pub fn find(
-    findings: &Findings,
-    graph: &Graph<'_>,
-    stacks: &Stacks,
-    leaked: &[bool],
-) -> Vec<Cause> {
-    let finder = Finder { findings, graph, stacks };
-    let age_of = |node| finder.origin(node).number;
-    let sources = graph::find_sources(graph, leaked, |members| finder.shape_of(members), age_of);
-    let mut causes = Vec::from_iter(sources.iter().map(|source| finder.describe(source)));
-    causes.sort_by_key(|cause| (Reverse(cause.bytes), cause.links[0].origin.number));
-    causes
+pub struct Finder<'a> {
+    pub findings: &'a Findings,
+    pub graph: &'a Graph<'a>,
+    pub stacks: &'a Stacks,
 }
 
 impl Finder<'_> {
-    fn origin(&self, node: usize) -> Origin {
+    pub fn sources(&self, leaked: &[bool]) -> Vec<Source> {
+        let age_of = |node| self.origin(node).number;
+        graph::find_sources(self.graph, leaked, |members| self.shape_of(members), age_of)
+    }
+
+    /// The largest comes first.
+    pub fn causes(&self, sources: &[Source], typer: &mut Typer<'_>) -> Vec<Cause> {
+        let mut causes = Vec::from_iter(sources.iter().map(|source| self.describe(source, typer)));
+        causes.sort_by_key(|cause| (Reverse(cause.bytes), cause.origin.number));
+        causes
+    }
+
+    pub fn origin(&self, node: usize) -> Origin {
         self.findings.ranges.origin(self.findings.blocks[node].record.id)
     }
 
@@ -137,56 +145,122 @@ impl Finder<'_> {
     }
 
     fn shape_of(&self, members: &[usize]) -> Shape {
-        let identities =
-            members.iter().map(|&node| self.stacks.get(self.stack_id(node)).identity());
+        let identities = members.iter().map(|&node| self.stack(node).identity());
         let stacks = identities.fold(0, u64::wrapping_add);
         let oldest =
             members.iter().map(|&node| self.origin(node)).min_by_key(|origin| origin.number);
         (oldest.and_then(|origin| origin.thread.root), members.len(), stacks)
     }
 
-    fn describe(&self, source: &Source) -> Cause {
-        let (members, all) = (&source.oldest, source.members.iter().chain(&source.owned));
-        // The loop starts at the oldest block that the user's own code asked for.
-        let rank = |&&node: &&usize| {
-            let stack = self.stacks.get(self.stack_id(node));
-            (stack.users_frame().is_none(), stack.depth() == 0, self.origin(node).number)
+    pub fn stack(&self, node: usize) -> &Arc<Stack> {
+        self.stacks.get(self.stack_id(node))
+    }
+
+    pub fn size(&self, node: usize) -> usize {
+        self.findings.blocks[node].record.size()
+    }
+
+    /// The least is the oldest block that the user's own code asked for.
+    fn rank(&self, node: usize) -> impl Ord + use<> {
+        let stack = self.stack(node);
+        (stack.users_frame().is_none(), stack.depth() == 0, self.origin(node).number)
+    }
+
+    /// The block that stands for a source.
+    pub fn anchor(&self, source: &Source) -> usize {
+        source.oldest.iter().copied().min_by_key(|&node| self.rank(node)).unwrap_or_default()
+    }
+
+    fn describe(&self, source: &Source, typer: &mut Typer<'_>) -> Cause {
+        let (anchor, oldest) = (self.anchor(source), &source.oldest);
+        let is_part = |node| oldest.binary_search(&node).or(source.owned.binary_search(&node)).is_ok();
+        for &node in [anchor].iter().chain(oldest.iter().take(64)) {
+            typer.spread(node, MAX_TYPED_EDGES, is_part);
+        }
+        let mut edges = self.find_loop(oldest, typer);
+        let mut on_loop = Vec::from_iter(edges.iter().map(|&edge| self.graph.source(edge)));
+        on_loop.sort_unstable();
+        let others = oldest.iter().copied().filter(|it| !edges.is_empty() && on_loop.binary_search(it).is_err());
+        let other_members = self.sites(others, typer);
+        let omitted = path::keep_ends(&mut edges);
+
+        let member = |typer: &mut Typer<'_>, node| {
+            Member::new(typer, node, self.origin(node).number, self.size(node), self.stack(node))
         };
-        let start = members.iter().min_by_key(rank).copied().unwrap_or_default();
-        let path = graph::shortest_loop(self.graph, members, start);
-        let shown = &path[..path.len().min(MAX_LINKS)];
-        let link = |(at, &node): (usize, &usize)| Link {
-            origin: self.origin(node),
-            bytes: self.findings.blocks[node].record.size(),
-            stack: self.stacks.get(self.stack_id(node)).clone(),
-            points_at: self.origin(path[(at + 1) % path.len()]).number,
-        };
+        let nodes = edges.iter().map(|&edge| self.graph.source(edge)).chain(edges.is_empty().then_some(anchor));
         Cause {
             count: source.count,
-            members: members.len(),
-            links: shown.iter().enumerate().map(link).collect(),
-            loop_length: path.len(),
-            other_members: self.sites(members.iter().copied().filter(|node| !shown.contains(node))),
-            owned: self.sites(source.owned.iter().copied()),
-            bytes: all.map(|&node| self.findings.blocks[node].record.size()).sum(),
+            size: oldest.len(),
+            origin: self.origin(anchor),
+            stack: self.stack(anchor).clone(),
+            members: nodes.map(|node| member(typer, node)).collect(),
+            edges: Vec::from_iter(edges.iter().map(|&edge| Edge {
+                link: typer.link(edge).clone(),
+                also: self.other_fields(edge, typer),
+                target: member(typer, self.graph.target(edge)),
+            })),
+            omitted,
+            other_members,
+            owned: self.sites(source.owned.iter().copied(), typer),
+            bytes: source.members.iter().chain(&source.owned).map(|&node| self.size(node)).sum(),
             blocks: source.members.len() + source.owned.len(),
         }
     }
 
-    /// Largest first.
-    fn sites(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<Site> {
-        let mut sites = BTreeMap::new();
-        for node in nodes {
-            let id = self.stack_id(node);
-            let site = sites.entry(id).or_insert_with(|| Site {
-                blocks: 0,
-                bytes: 0,
-                stack: self.stacks.get(id).clone(),
-            });
-            (site.blocks, site.bytes) =
-                (site.blocks + 1, site.bytes + self.findings.blocks[node].record.size());
+    fn other_fields(&self, edge: usize, typer: &Typer<'_>) -> Vec<Arc<str>> {
+        let is_alike = |&other: &usize| self.graph.target(other) == self.graph.target(edge) && typer.is_strong(other);
+        let alike = self.graph.edges_of(self.graph.source(edge)).filter(is_alike);
+        let mut fields = BTreeSet::from_iter(alike.filter_map(|other| typer.link(other).field.clone()));
+        fields.retain(|field| !field.is_empty() && Some(field) != typer.link(edge).field.as_ref());
+        fields.into_iter().collect()
+    }
+
+    /// The edges of a loop within the sorted `members`, over strong pointers if there is such a one.
+    fn find_loop(&self, members: &[usize], typer: &Typer<'_>) -> Vec<usize> {
+        let place = |node| Some(members.binary_search(&node).ok()? as u32);
+        let mut edges = Vec::from_iter(members.iter().flat_map(|&node| self.graph.edges_of(node)));
+        edges.retain(|&edge| place(self.graph.target(edge)).is_some());
+        if let &[only] = members {
+            // Other blocks point into themselves for no fault, as a future does.
+            let is_shared = typer.type_of(only).is_some_and(|it| it.is_shared());
+            let holds = |edge: &usize| is_shared && typer.is_strong(*edge) && typer.link(*edge).field.is_some();
+            return edges.into_iter().find(holds).into_iter().collect();
         }
-        let mut sites = Vec::from_iter(sites.into_values());
+        edges.sort_by_key(|&edge| (self.graph.source(edge), !typer.is_strong(edge)));
+        let strong = Vec::from_iter(edges.iter().copied().filter(|&edge| typer.is_strong(edge)));
+        let pair = |&edge: &usize| Some((place(self.graph.source(edge))?, place(self.graph.target(edge))?));
+        let [pairs, strong_pairs] = [&edges, &strong].map(|edges| Vec::from_iter(edges.iter().filter_map(pair)));
+        let strong_graph = Graph::new(members.len(), &strong_pairs);
+
+        let is_inner = |at: usize| typer.type_of(members[at]).is_some_and(|it| it.is_inner);
+        let rank = |&at: &usize| (is_inner(at), self.rank(members[at]));
+        let all = vec![true; members.len()];
+        let in_cycles = graph::cycles(&strong_graph, &all, &[]).into_iter().flat_map(|it| it.members);
+        // The nodes of one B-tree point at each other, which is no fault.
+        let (graph, edges, start) = match in_cycles.filter(|&at| !is_inner(at)).min_by_key(rank) {
+            Some(start) => (strong_graph, &strong, start),
+            None => {
+                let is_unowned = strong_graph.direct_leaks(&all);
+                let start = (0..members.len()).min_by_key(|at| (!is_unowned[*at], rank(at)));
+                (Graph::new(members.len(), &pairs), &edges, start.unwrap_or_default())
+            }
+        };
+        graph::shortest_loop(&graph, start).into_iter().map(|at| edges[at]).collect()
+    }
+
+    /// Largest first.
+    fn sites(&self, nodes: impl Iterator<Item = usize>, typer: &mut Typer<'_>) -> Vec<Site> {
+        // With each stack goes a block to tell its type: one that a pointer has typed, if any.
+        let mut sums = BTreeMap::new();
+        for node in nodes {
+            let (blocks, bytes, example) = sums.entry(self.stack_id(node)).or_insert((0, 0, node));
+            (*blocks, *bytes) = (*blocks + 1, *bytes + self.size(node));
+            *example = typer.type_id(node).map_or(*example, |_| node);
+        }
+        let mut sites = Vec::from_iter(sums.into_values().map(|(blocks, bytes, example)| {
+            let stack = self.stack(example).clone();
+            Site { blocks, bytes, type_name: path::type_name(typer, example, &stack), stack }
+        }));
         sites.sort_by_key(|site| Reverse(site.bytes));
         sites
     }

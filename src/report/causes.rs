@@ -4,10 +4,11 @@ use std::fmt;
 use std::io::{self, Write};
 
 use super::Report;
-use super::cause::{Cause, Site};
+use super::cause::Cause;
+use super::path::{Edge, PathWriter, Site, site_of};
 use crate::base::{Count, Escaped};
 use crate::config::Options;
-use crate::symbols::{Frame, HOW_TO_GET_STACKS, Stack};
+use crate::symbols::HOW_TO_GET_STACKS;
 
 const MAX_SITES: usize = 3;
 
@@ -28,6 +29,9 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     if shown < causes.len() {
         writeln!(out, "Omitting {}.", Count(causes.len() - shown, "more cause"))?;
     }
+    if causes.iter().any(|cause| cause.stack.is_stripped()) && options.symbolize {
+        writeln!(out, "For names, build with `strip = false`; for types too, with `debug = true`.")?;
+    }
     match blocks - causes.iter().map(Cause::blocks).sum::<usize>() {
         0 => Ok(()),
         shared => {
@@ -39,42 +43,24 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_heading(f)?;
-        let mut last_caller = None;
-        for link in &self.links {
-            let place = Place::of(&link.stack);
-            let what = link
-                .stack
-                .container()
-                .map_or_else(String::new, |container| format!(" ({container})"));
-            write!(
-                f,
-                "\n     {{{}}} {}{what} from {}",
-                link.origin.number,
-                Count(link.bytes, "byte"),
-                place.site
-            )?;
-            if self.is_cycle() {
-                write!(f, ", points at {{{}}}", link.points_at)?;
-            }
-            if let Some(caller) = place.caller.as_ref().filter(|_| place.caller != last_caller) {
-                write!(f, "\n         called from {caller}")?;
-            }
-            last_caller = place.caller;
+        let mut writer = PathWriter::new(&self.members);
+        write!(f, "\n     ")?;
+        writer.member(f, &self.members[0])?;
+        writer.edges(f, &self.edges, self.omitted, true)?;
+        if !self.edges.iter().all(Edge::is_strong) {
+            let first = self.members[0].number;
+            write!(f, "\n     No loop of strong pointers holds {{{first}}}, so its own owner was lost.")?;
         }
-        if self.loop_length > self.links.len() {
-            let (rest, first) = (self.loop_length - self.links.len(), self.links[0].origin.number);
-            write!(
-                f,
-                "\n     and so on through {}, back to {{{first}}}",
-                Count(rest, "more block")
-            )?;
+        if self.stack.is_cut() {
+            write!(f, "\n     Its stack is cut, at a function that has no unwind tables.")?;
         }
         write_sites(f, "also in the cycle:", &self.other_members)?;
         write_sites(f, "keeps alive:", &self.owned)?;
         write!(f, "\n   break:    LEAKHOUND_OPTIONS=\"break_alloc='{}'\"", self.break_alloc())?;
         match self.suppression() {
             Some(rule) => write!(f, "\n   suppress: {}", Escaped(&rule)),
-            None => write!(f, "\n   stacks:   {HOW_TO_GET_STACKS}"),
+            None if self.stack.depth() == 0 => write!(f, "\n   stacks:   {HOW_TO_GET_STACKS}"),
+            None => Ok(()),
         }
     }
 }
@@ -82,21 +68,20 @@ impl fmt::Display for Cause {
 impl Cause {
     fn write_heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.is_cycle(), self.count) {
-            (true, 1) => write!(f, "A reference cycle of {} blocks", self.members)?,
-            (true, count) => write!(f, "{count} reference cycles of {} blocks each", self.members)?,
+            (true, 1) => write!(f, "A reference cycle of {} blocks", self.size)?,
+            (true, count) => write!(f, "{count} reference cycles of {} blocks each", self.size)?,
             (false, 1) => f.write_str("A block that nothing points at")?,
             (false, count) => write!(f, "{count} blocks that nothing points at")?,
         }
-        let owned = self.blocks - self.count * self.members;
+        let owned = self.blocks - self.count * self.size;
         if owned != 0 {
             write!(f, ", which own{} {owned} more", if self.count == 1 { "s" } else { "" })?;
         }
-        let link = &self.links[0];
         match self.thread() {
-            Some(name) if name.contains("::") || link.stack.is_under_libtest() => {
+            Some(name) if name.contains("::") || self.stack.is_under_libtest() => {
                 write!(f, ", in test {name}")?
             }
-            Some(name) if link.origin.thread.name == Some(name) => write!(f, ", on thread {name}")?,
+            Some(name) if self.origin.thread.name == Some(name) => write!(f, ", on thread {name}")?,
             Some(name) => write!(f, ", on a thread spawned under {name}")?,
             None => {}
         }
@@ -106,56 +91,23 @@ impl Cause {
 
 /// Sites that read the same are added together.
 fn write_sites(f: &mut fmt::Formatter<'_>, heading: &str, sites: &[Site]) -> fmt::Result {
-    let mut lines: Vec<(String, usize, usize)> = Vec::new();
+    let mut lines: Vec<(String, Site)> = Vec::new();
     let mut others = (0, 0);
     for site in sites {
-        let place = Place::of(&site.stack).site;
-        match lines.iter().position(|line| line.0 == place) {
+        let place = site_of(&site.stack);
+        match lines.iter().position(|line| line.0 == place && line.1.type_name == site.type_name) {
             Some(at) => {
-                (lines[at].1, lines[at].2) = (lines[at].1 + site.bytes, lines[at].2 + site.blocks)
+                let line = &mut lines[at].1;
+                (line.bytes, line.blocks) = (line.bytes + site.bytes, line.blocks + site.blocks);
             }
-            None if lines.len() < MAX_SITES => lines.push((place, site.bytes, site.blocks)),
+            None if lines.len() < MAX_SITES => lines.push((place, site.clone())),
             None => others = (others.0 + site.bytes, others.1 + site.blocks),
         }
     }
-    lines.extend((others.1 != 0).then(|| ("other places".to_owned(), others.0, others.1)));
-    lines.into_iter().try_for_each(|(place, bytes, blocks)| {
-        write!(
-            f,
-            "\n     {heading} {} in {} from {place}",
-            Count(bytes, "byte"),
-            Count(blocks, "block")
-        )
-    })
-}
-
-/// Where a block comes from.
-struct Place {
-    /// The first frame outside std.
-    site: String,
-    /// The user's own frame, if `site` is a dependency's.
-    caller: Option<String>,
-}
-
-impl Place {
-    fn of(stack: &Stack) -> Self {
-        let Some(site) = stack.first_outside_std() else {
-            return Self { site: "an unrecorded stack".into(), caller: None };
-        };
-        Self {
-            site: describe(site),
-            caller: stack.users_frame().filter(|&frame| frame != site).map(describe),
-        }
+    lines.iter().try_for_each(|(_, site)| write!(f, "\n     {heading} {site}"))?;
+    if others.1 != 0 {
+        let (bytes, blocks) = (Count(others.0, "byte"), Count(others.1, "block"));
+        write!(f, "\n     {heading} {bytes} in {blocks} from other places")?;
     }
-}
-
-fn describe(frame: &Frame) -> String {
-    let Some(function) = frame.function() else { return frame.to_string() };
-    let function = Escaped(
-        function.trim_end_matches("::{{closure}}").split("::{closure#").next().unwrap_or(function),
-    );
-    match (frame.short_file(), frame.line()) {
-        (Some(file), Some(line)) => format!("{function} at {}:{line}", Escaped(file)),
-        _ => function.to_string(),
-    }
+    Ok(())
 }

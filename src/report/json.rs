@@ -8,16 +8,17 @@ use std::io::{self, Write};
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
-use super::{Cause, Group, Kind, Report, Subject};
+use super::path::Site;
+use super::{Cause, Edge, Group, Kind, Member, Report, Retainer, Subject};
 use crate::config::Options;
-use crate::symbols::Frame;
+use crate::symbols::{Frame, Hold, Stack};
 
 const VERSION: u32 = 1;
 
 pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let subject = match report.subject {
         Subject::Leaks => "leaks",
-        Subject::Unfreed | Subject::Live => "live",
+        Subject::Unfreed | Subject::Live | Subject::Held => "live",
         Subject::Since => "since_checkpoint",
         Subject::Growth { .. } => "growth",
     };
@@ -39,6 +40,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
         object.value("pattern", rule.pattern.text());
         write_size(object, rule.bytes, rule.blocks);
     });
+    write_list(object.array("retainers"), report.retainers(), write_retainer);
     object.end();
     writeln!(out, "{text}")
 }
@@ -79,7 +81,50 @@ fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause) {
     object.value("break_alloc", &cause.break_alloc());
     object.value("suppression", cause.suppression().as_deref());
     object.value("description", &cause.to_string());
-    write_list(object.array("frames"), cause.stack().shown(), write_frame);
+    write_list(object.array("frames"), cause.stack.shown(), write_frame);
+    write_list(object.array("members"), &cause.members, write_member);
+    write_list(object.array("edges"), &cause.edges, write_edge);
+    write_list(object.array("keeps_alive"), &cause.owned, write_site);
+}
+
+fn write_retainer(object: &mut JSONObjectWriter<'_>, retainer: &Retainer) {
+    object.value("count", retainer.count as u64);
+    write_size(object, retainer.bytes, retainer.blocks);
+    object.value("growth_bytes", retainer.growth.map(|growth| growth.since_last));
+    object.value("growth_bytes_since_first", retainer.growth.map(|growth| growth.since_first));
+    object.value("root", &retainer.root);
+    write_list(object.array("path"), &retainer.path, write_edge);
+    write_site(&mut object.object("above_all"), &retainer.contents);
+}
+
+fn write_member(object: &mut JSONObjectWriter<'_>, member: &Member) {
+    object.value("number", member.number);
+    object.value("bytes", member.bytes as u64);
+    write_origin(object, member.type_name(), &member.stack);
+}
+
+fn write_edge(object: &mut JSONObjectWriter<'_>, edge: &Edge) {
+    let kind = match edge.link.hold {
+        Hold::Strong => "strong",
+        Hold::Weak => "weak",
+        Hold::Stale => "stale",
+    };
+    object.value("kind", kind);
+    object.value("field", edge.field());
+    write_member(&mut object.object("target"), &edge.target);
+}
+
+fn write_site(object: &mut JSONObjectWriter<'_>, site: &Site) {
+    write_size(object, site.bytes, site.blocks);
+    write_origin(object, site.type_name.as_deref(), &site.stack);
+}
+
+fn write_origin(object: &mut JSONObjectWriter<'_>, type_name: Option<&str>, stack: &Stack) {
+    object.value("type", type_name);
+    match stack.users_frame().or_else(|| stack.first_outside_std()).filter(|_| !stack.is_stripped()) {
+        Some(frame) => write_frame(&mut object.object("site"), frame),
+        None => object.value("site", json_writer::NULL),
+    }
 }
 
 fn write_frame(object: &mut JSONObjectWriter<'_>, frame: &Frame) {

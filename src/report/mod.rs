@@ -5,21 +5,33 @@ mod build;
 mod cause;
 mod causes;
 mod crt;
+mod growth;
 mod heap_error;
+mod heap_snapshot;
 mod json;
+mod live_graph;
 mod lsan;
 mod output;
+mod path;
 #[cfg(feature = "profile")]
 mod profile;
+mod retainer;
 mod suppressed;
+mod typer;
 
 use std::sync::Arc;
 use std::{fmt, io};
 
 pub use amount::Amount;
 pub use cause::Cause;
+pub use growth::{ByStack, History};
 pub use heap_error::print_heap_error;
+use heap_snapshot::HeapSnapshot;
 pub use output::{notice_incomplete, print_break};
+use path::Site;
+pub use path::{Edge, Member};
+use retainer::Growth;
+pub use retainer::Retainer;
 use suppressed::UsedRule;
 
 use crate::base::{BoundedBuffer, can_allocate};
@@ -44,6 +56,11 @@ pub struct Report {
     causes: Vec<Cause>,
     used_rules: Vec<UsedRule>,
     error: Option<ScanError>,
+    /// In a live report: the stacks that have grown most since the first one.
+    trends: Vec<(Option<Growth>, Site)>,
+    /// `None` if they were not looked for.
+    retainers: Option<Vec<Retainer>>,
+    graph: Option<Arc<HeapSnapshot>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +69,8 @@ pub enum Subject {
     /// What a check left allocated.
     Unfreed,
     Live,
+    /// What is live, and who holds it.
+    Held,
     /// What is live of all that was allocated since a checkpoint.
     Since,
     /// The stacks that have grown, in the live report with this number, counted from 1.
@@ -143,6 +162,12 @@ impl Report {
         &self.causes
     }
 
+    /// Who holds the memory, largest first. Only a report from [`retainers`](crate::retainers) has any.
+    #[must_use]
+    pub fn retainers(&self) -> &[Retainer] {
+        self.retainers.as_deref().unwrap_or_default()
+    }
+
     /// Writes the report in `format`, without colour.
     ///
     /// ```
@@ -153,9 +178,20 @@ impl Report {
     /// ```
     ///
     /// # Errors
-    /// Those of `out`.
+    /// Those of `out`; and for [`Format::HeapSnapshot`], if this report has no graph.
     pub fn write(&self, format: Format, mut out: impl io::Write) -> io::Result<()> {
-        out.write_all(&self.render_for_program(format)?)
+        match self.stream(format) {
+            Some(graph) => {
+                let mut out = thread::internally(|_| io::BufWriter::new(out));
+                graph.write(&mut out).and_then(|()| io::Write::flush(&mut out))
+            }
+            None => out.write_all(&self.render_for_program(format)?),
+        }
+    }
+
+    /// What is written piece by piece, since it may be larger than the memory that is left.
+    fn stream(&self, format: Format) -> Option<&HeapSnapshot> {
+        self.graph.as_deref().filter(|_| format == Format::HeapSnapshot)
     }
 
     fn render_for_program(&self, format: Format) -> io::Result<Vec<u8>> {
@@ -170,24 +206,30 @@ impl Report {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let mut out = BoundedBuffer::default();
-        let is_growth = matches!(self.subject, Subject::Growth { .. });
-        match format {
-            Format::Crt if !is_growth => crt::write(self, &mut out)?,
-            Format::Causes
-                if !is_growth && self.groups.iter().all(|group| group.kind.is_leak()) =>
-            {
+        let has_only_leaks = self.groups.iter().all(|group| group.kind.is_leak());
+        match (format, self.subject) {
+            (Format::Lsan | Format::Crt | Format::Causes, Subject::Held) => {}
+            (Format::Causes, Subject::Growth { number }) => growth::write_trends(self, number, &mut out)?,
+            (Format::Causes, _) if has_only_leaks || self.retainers.is_some() => {
                 suppressed::write_table(&self.used_rules, options, &mut out)?;
                 causes::write(self, options, &mut out)?;
             }
             // A live report has no single blocks, and only leaks have causes.
-            Format::Lsan | Format::Crt | Format::Causes => {
+            (Format::Lsan | Format::Causes, _) | (Format::Crt, Subject::Growth { .. }) => {
                 lsan::write(self, options, color, &mut out)?
             }
-            Format::Json => json::write(self, options, &mut out)?,
+            (Format::Crt, _) => crt::write(self, &mut out)?,
+            (Format::HeapSnapshot, _) => {
+                return Err(io::Error::other("this report has no graph; `leakhound::retainers` makes one"));
+            }
+            (Format::Json, _) => json::write(self, options, &mut out)?,
             #[cfg(feature = "profile")]
-            Format::Pprof => profile::pprof::write(self, options, &mut out)?,
+            (Format::Pprof, _) => profile::pprof::write(self, options, &mut out)?,
             #[cfg(feature = "profile")]
-            Format::Svg => profile::svg::write(self, options, &mut out)?,
+            (Format::Svg, _) => profile::svg::write(self, options, &mut out)?,
+        }
+        if !format.is_document() {
+            growth::write_retainers(self, options, &mut out)?;
         }
         Ok(out.0)
     }

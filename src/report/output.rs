@@ -1,12 +1,12 @@
 //! Sends reports and notices to where they belong.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Report, Subject};
+use super::{HeapSnapshot, Report, Subject};
 use crate::base::{Escaped, notice, write_stderr};
 use crate::config::{self, Color, Format, Options};
 use crate::scan::ScanError;
@@ -37,8 +37,8 @@ pub fn prefix(options: &Options) -> String {
     format!("{name}=={}==", std::process::id())
 }
 
-/// A live report's file also has its `number`.
-fn log_file(options: &Options, number: Option<u64>) -> PathBuf {
+/// A process may have many reports. `tag` tells a live report's file, or a check's, from the exit's.
+fn log_file(options: &Options, tag: &str) -> PathBuf {
     let variable = |name| std::env::var(name).unwrap_or_default();
     let expand = |part: &str| {
         let mut pieces = part.split('%');
@@ -55,23 +55,44 @@ fn log_file(options: &Options, number: Option<u64>) -> PathBuf {
     };
     let path = options.log_path.split("%%").map(expand).collect::<Vec<_>>().join("%");
     let name = executable_name(options).map_or_else(String::new, |name| format!(".{name}"));
-    let number = number.map_or_else(String::new, |number| format!(".{number}"));
-    format!("{path}{name}.{}{number}{}", std::process::id(), options.log_suffix).into()
+    format!("{path}{name}.{}{tag}{}", std::process::id(), options.log_suffix).into()
 }
 
-fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+type Writes<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+
+fn append(path: &Path, write: Writes<'_>) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    File::options().create(true).append(true).open(path)?.write_all(bytes)
+    let mut file = BufWriter::new(File::options().create(true).append(true).open(path)?);
+    write(&mut file).and_then(|()| file.flush())
 }
 
 /// The file appears only once it is whole.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn replace(path: &Path, write: Writes<'_>) -> io::Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let draft = path.with_file_name(format!(".{name}.partial"));
     let _ = fs::remove_file(&draft);
-    append(&draft, bytes)
+    append(&draft, write)
         .and_then(|()| fs::rename(&draft, path))
         .inspect_err(|_| _ = fs::remove_file(&draft))
+}
+
+/// A program that was started by `exec`, or in a container, may have the id of an earlier one.
+fn unused_log_file(options: &Options, tag: &str) -> PathBuf {
+    let others = (2..1000).map(|copy| log_file(options, &format!("{tag}-{copy}")));
+    let first = log_file(options, tag);
+    [first.clone()].into_iter().chain(others).find(|path| !path.exists()).unwrap_or(first)
+}
+
+struct StreamWriter(Stream);
+
+impl Write for StreamWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn wants_color(is_terminal: bool) -> bool {
@@ -84,32 +105,37 @@ fn wants_color(is_terminal: bool) -> bool {
 }
 
 /// Writes to `log_path`. If that fails, text goes to stderr, so that nothing is lost. `render` is
-/// given a format, and whether to use colour.
+/// given a format, and whether to use colour. A `graph` takes its place.
 fn publish(
     format: Format,
-    number: Option<u64>,
+    tag: &str,
+    graph: Option<&HeapSnapshot>,
     render: impl Fn(Format, bool) -> io::Result<Vec<u8>>,
 ) {
-    let for_stream = |stream: Stream| match !sys::is_sandboxed() && stream.is_terminal() {
-        true if format.is_binary() => {
-            Err(io::Error::other("the format is binary, and this is a terminal; set log_path"))
+    let send = |is_terminal: bool, store: &dyn Fn(Writes<'_>) -> io::Result<()>| match graph {
+        _ if is_terminal && !format.is_for_terminals() => {
+            Err(io::Error::other("the format is binary or huge, and this is a terminal; set log_path"))
         }
-        is_terminal => render(format, wants_color(is_terminal)),
+        Some(graph) => store(&|out| graph.write(out)),
+        None => render(format, wants_color(is_terminal))
+            .and_then(|bytes| if bytes.is_empty() { Ok(()) } else { store(&|out| out.write_all(&bytes)) }),
+    };
+    let to_stream = |stream: Stream| {
+        send(!sys::is_sandboxed() && stream.is_terminal(), &|write| {
+            let mut out = BufWriter::new(StreamWriter(stream));
+            write(&mut out).and_then(|()| out.flush())
+        })
     };
     let (place, outcome) = match config::options().log_path {
-        "stderr" | "" => {
-            ("stderr".into(), for_stream(Stream::Stderr).map(|bytes| write_stderr(&bytes)))
+        "stderr" | "" => ("stderr".into(), to_stream(Stream::Stderr)),
+        "stdout" => ("stdout".into(), to_stream(Stream::Stdout)),
+        _ if format.is_document() || !tag.is_empty() => {
+            let path = unused_log_file(config::options(), tag);
+            (path.clone(), send(false, &|write| replace(&path, write)))
         }
-        "stdout" => (
-            "stdout".into(),
-            for_stream(Stream::Stdout).and_then(|bytes| Stream::Stdout.write(&bytes)),
-        ),
         _ => {
-            let path = log_file(config::options(), number);
-            let store = if format.is_document() || number.is_some() { replace } else { append };
-            let outcome = render(format, wants_color(false))
-                .and_then(|bytes| if bytes.is_empty() { Ok(()) } else { store(&path, &bytes) });
-            (path, outcome)
+            let path = log_file(config::options(), tag);
+            (path.clone(), send(false, &|write| append(&path, write)))
         }
     };
     if let Err(error) = outcome {
@@ -125,7 +151,7 @@ fn publish(
 pub fn publish_text(text: &str) {
     match config::options().format {
         format if format.is_document() => write_stderr(text.as_bytes()),
-        format => publish(format, None, |_, _| Ok(text.into())),
+        format => publish(format, "", None, |_, _| Ok(text.into())),
     }
 }
 
@@ -133,13 +159,16 @@ impl Report {
     /// A clean exit prints nothing, in any format.
     pub(crate) fn publish(&self, _: &MayAllocate) {
         let format = config::options().format;
-        let number =
-            if let Subject::Growth { number } = self.subject { Some(number) } else { None };
+        let tag = if let Subject::Growth { number } = self.subject { format!(".{number}") } else { String::new() };
         let says_incomplete = format == Format::Json && !self.is_complete();
         let lists_rules = !self.used_rules.is_empty() && !format.is_document();
-        if !self.is_empty() || number.is_some() || says_incomplete || lists_rules {
-            publish(format, number, |format, color| self.render(config::options(), format, color));
+        if !self.is_empty() || !tag.is_empty() || says_incomplete || lists_rules {
+            self.publish_as(format, &tag);
         }
+    }
+
+    fn publish_as(&self, format: Format, tag: &str) {
+        publish(format, tag, self.stream(format), |format, color| self.render(config::options(), format, color));
     }
 }
 

@@ -1,16 +1,15 @@
 //! Live reports of what has grown, on a signal or at an interval, from a thread of our own.
 //!
-//! They lock one shard at a time, and neither scan nor stop a thread.
+//! They lock one shard at a time. Only for the graph of blocks do they stop other threads.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::exit;
+use super::{exit, query};
 use crate::base::{List, OutOfMemory, lock, notice};
-use crate::report::{Amount, Report};
-use crate::stack::StackId;
+use crate::report::{ByStack, History, Report};
+use crate::scan::ScanError;
 use crate::table::{Flags, TABLE};
 use crate::thread::{self, MayAllocate};
 use crate::{config, sys};
@@ -50,7 +49,7 @@ fn run(may_allocate: &MayAllocate) {
     let options = config::options();
     sys::accept_signal(options.report_signal);
     let interval = Some(options.report_interval).filter(|interval| !interval.is_zero());
-    let (mut last_due, mut before, mut count) = (Instant::now(), BTreeMap::new(), 0);
+    let (mut last_due, mut history, mut count) = (Instant::now(), History::default(), 0);
     // A process whose threads all end without `exit` must not be kept alive by this one.
     while thread::local().busy(thread::has_user_threads) {
         std::thread::sleep(POLL);
@@ -61,8 +60,13 @@ fn run(may_allocate: &MayAllocate) {
         count += 1;
         match live_by_stack() {
             Ok(now) => {
-                Report::of_growth(may_allocate, count, &before, &now).publish(may_allocate);
-                before = now;
+                let mut report = Report::of_growth(may_allocate, count, now, &mut history);
+                if options.wants_snapshot() {
+                    let snapshot = thread::on_new_stack(|| query::snapshot(None));
+                    let snapshot = snapshot.unwrap_or(Err(ScanError::OutOfMemory));
+                    report.add_snapshot(may_allocate, snapshot, &mut history);
+                }
+                report.publish(may_allocate);
             }
             Err(OutOfMemory) => notice(format_args!("there was no memory for live report {count}")),
         }
@@ -79,9 +83,9 @@ fn run(may_allocate: &MayAllocate) {
 }
 
 /// What is live, by stack.
-fn live_by_stack() -> Result<BTreeMap<StackId, Amount>, OutOfMemory> {
+fn live_by_stack() -> Result<ByStack, OutOfMemory> {
     Report::has_room_for_growth().then_some(()).ok_or(OutOfMemory)?;
-    let (mut amounts, mut blocks) = (BTreeMap::<_, Amount>::new(), List::new());
+    let (mut amounts, mut blocks) = (ByStack::new(), List::new());
     for shard in 0..TABLE.shard_count() {
         // The map cannot grow under a shard's lock, so the blocks are copied out first.
         let mut outcome = Ok(());

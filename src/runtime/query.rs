@@ -1,9 +1,9 @@
 //! Runs a scan, or lists the table, and makes the report.
 
 use crate::base::List;
-use crate::config;
-use crate::report::{Report, Subject};
-use crate::scan::{self, Caller, Findings, ScanError, Scope};
+use crate::config::{self, Format};
+use crate::report::{History, Report, Subject};
+use crate::scan::{self, Caller, Findings, ScanError, Scope, Snapshot};
 use crate::sys::RootFrame;
 use crate::table::{Flags, TABLE};
 use crate::thread::{self, CheckId};
@@ -13,6 +13,7 @@ pub enum Query {
     Exit,
     Leaks,
     Live,
+    Retainers,
     /// The live blocks of this epoch and later ones.
     Since {
         epoch: u64,
@@ -41,11 +42,19 @@ impl Query {
     fn make_report(&self, roots: Option<RootFrame>) -> Report {
         let local = thread::local();
         local.busy(|| local.register());
-        let report = thread::internally(|may_allocate| {
-            Report::new(may_allocate, self.subject(), self.find(roots))
+        let mut report = thread::internally(|may_allocate| match self {
+            Self::Retainers => Report::of_snapshot(may_allocate, snapshot(roots)),
+            _ => Report::new(may_allocate, self.subject(), self.find(roots)),
         });
         match self {
-            Self::Exit => thread::internally(|may_allocate| report.publish(may_allocate)),
+            Self::Exit => thread::internally(|may_allocate| {
+                let options = config::options();
+                let is_wanted = options.show_reachable || options.format == Format::HeapSnapshot;
+                if options.wants_snapshot() && is_wanted && !report.is_empty() {
+                    report.add_snapshot(may_allocate, snapshot(roots), &mut History::default());
+                }
+                report.publish(may_allocate);
+            }),
             Self::Check { .. } => local.busy(|| {
                 report.records().for_each(|record| TABLE.add_flags(record, Flags::REPORTED));
             }),
@@ -57,6 +66,7 @@ impl Query {
     fn subject(&self) -> Subject {
         match self {
             Self::Live => Subject::Live,
+            Self::Retainers => Subject::Held,
             Self::Since { .. } => Subject::Since,
             Self::Check { scans: false, .. } => Subject::Unfreed,
             _ => Subject::Leaks,
@@ -68,8 +78,8 @@ impl Query {
         let options = config::options();
         let scope = match self {
             Self::Exit => Scope::Exit,
-            Self::Leaks | Self::Live | Self::Since { .. } => Scope::Process,
             Self::Check { id, threads, .. } => Scope::Check { id: *id, threads },
+            _ => Scope::Process,
         };
         match self.subject() {
             Subject::Leaks if !options.detect_leaks => Err(ScanError::TurnedOff),
@@ -81,4 +91,10 @@ impl Query {
             _ => scan::list_live(scope, if let Self::Since { epoch } = self { *epoch } else { 0 }),
         }
     }
+}
+
+/// The thread is on a side stack.
+pub fn snapshot(roots: Option<RootFrame>) -> Result<Snapshot, ScanError> {
+    super::why_disabled().map_or(Ok(()), Err)?;
+    scan::snapshot(&Caller::new(roots)?)
 }

@@ -2,6 +2,7 @@
 
 use super::index::{Entry, Role};
 use super::marker::Marker;
+use super::pointers::{LEFT_OUT, Pointers};
 use super::process_memory::ProcessMemory;
 use crate::base::{List, OutOfMemory};
 use crate::table::{Record, TABLE};
@@ -37,8 +38,8 @@ pub struct Found {
 #[derive(Default)]
 pub struct Findings {
     pub blocks: List<Found>,
-    /// From one unreachable block to another, as places in `blocks`, in order and each once.
-    pub edges: List<(u32, u32)>,
+    /// From one unreachable block to another.
+    pub pointers: Pointers,
     pub ranges: IdRangesCopy,
 }
 
@@ -87,10 +88,9 @@ impl Findings {
         &mut self,
         marker: &mut Marker<ProcessMemory<'_>>,
     ) -> Result<(), OutOfMemory> {
-        const NONE: u32 = u32::MAX;
         let entries = &marker.index().entries;
         // For each place in the index, the block's place in `blocks`.
-        let (mut places, mut count) = (List::filled(NONE, entries.len())?, 0);
+        let (mut places, mut count) = (List::filled(LEFT_OUT, entries.len())?, 0);
         self.blocks =
             List::with_capacity(entries.iter().filter(|entry| !entry.is_marked()).count())?;
         let status_of = |entry: &Entry| {
@@ -100,16 +100,7 @@ impl Findings {
         };
         self.add_each(marker, status_of, |at| (places[at], count) = (count, count + 1))?;
 
-        // The block from which each was last reached, so that an edge is listed once.
-        let (mut last_source, mut outcome) = (List::filled(NONE, self.blocks.len())?, Ok(()));
-        for (at, &from) in places.iter().enumerate().filter(|&(_, &place)| place != NONE) {
-            marker.visit_targets(at, |target| {
-                let to = places[target];
-                if to != NONE && std::mem::replace(&mut last_source[to as usize], from) != from {
-                    outcome = outcome.and(self.edges.push((from, to)));
-                }
-            });
-        }
-        outcome
+        self.pointers = Pointers::between(marker, &places, self.blocks.len())?;
+        Ok(())
     }
 }

@@ -6,15 +6,20 @@ use super::index::{Index, Role};
 use crate::base::{List, OutOfMemory};
 use crate::sys;
 
+const WORD: usize = size_of::<usize>();
+
+/// Is given the address of some words, and then those.
+pub type Words<'a> = &'a mut dyn FnMut(usize, &[usize]);
+
 pub trait Memory {
     /// Passes on the aligned words of `range` that can be read.
-    fn read(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize]));
+    fn read(&mut self, range: Range<usize>, words: Words<'_>);
 
     /// The same for a block, which may be read more quickly.
     ///
     /// # Safety
     /// The block has a record.
-    unsafe fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    unsafe fn read_block(&mut self, block: Range<usize>, words: Words<'_>) {
         self.read(block, words);
     }
 }
@@ -29,6 +34,8 @@ struct Marks {
     /// Marked blocks that have not been read yet.
     pending: List<u32>,
     unmarked_candidates: usize,
+    /// If this is set, nothing is marked. Each root's address and target are listed instead.
+    roots: Option<List<(usize, u32)>>,
     outcome: Result<(), OutOfMemory>,
 }
 
@@ -38,7 +45,7 @@ impl<M: Memory> Marker<M> {
     pub unsafe fn new(index: Index, memory: M) -> Result<Self, OutOfMemory> {
         let pending = List::with_capacity(index.entries.len())?;
         Ok(Self {
-            marks: Marks { index, pending, unmarked_candidates: 0, outcome: Ok(()) },
+            marks: Marks { index, pending, unmarked_candidates: 0, roots: None, outcome: Ok(()) },
             memory,
         })
     }
@@ -51,11 +58,27 @@ impl<M: Memory> Marker<M> {
         &self.marks.index
     }
 
-    /// Passes on the place in the index of each block that the block at `from` points into.
-    pub fn visit_targets(&mut self, from: usize, mut visit: impl FnMut(usize)) {
+    /// From now on, roots are listed and not followed. This forgets those listed so far.
+    pub fn list_roots(&mut self) {
+        (self.marks.roots, self.marks.unmarked_candidates) = (Some(List::new()), 1);
+    }
+
+    /// The address of each root, and its target's place in the index.
+    pub fn take_roots(&mut self) -> List<(usize, u32)> {
+        self.marks.roots.take().unwrap_or_default()
+    }
+
+    /// For each word of the block at `from` that points into a block, passes on its offset, and that
+    /// block's place in the index.
+    pub fn visit_targets(&mut self, from: usize, mut visit: impl FnMut(usize, usize)) {
         let (block, mut finder) = (self.index().entries[from].range(), self.marks.index.finder());
-        let mut find_all = |words: &[usize]| {
-            words.iter().filter_map(|&word| finder.find(sys::untagged(word))).for_each(&mut visit);
+        let start = block.start;
+        let mut find_all = |address: usize, words: &[usize]| {
+            for (at, &word) in words.iter().enumerate() {
+                if let Some(target) = finder.find(sys::untagged(word)) {
+                    visit(address - start + at * WORD, target);
+                }
+            }
         };
         // SAFETY: the block is in the index, for which the caller of `new` has vouched.
         unsafe { self.memory.read_block(block, &mut find_all) };
@@ -68,7 +91,7 @@ impl<M: Memory> Marker<M> {
 
     /// Forgets all marks, then marks from the blocks that are roots.
     pub fn restart(&mut self) {
-        let Marks { index, pending, unmarked_candidates, outcome } = &mut self.marks;
+        let Marks { index, pending, unmarked_candidates, outcome, .. } = &mut self.marks;
         pending.truncate(0);
         *unmarked_candidates = 0;
         for (at, entry) in index.entries.iter_mut().enumerate() {
@@ -86,8 +109,9 @@ impl<M: Memory> Marker<M> {
         self.marks.unmarked_candidates == 0
     }
 
-    pub fn mark_from_words(&mut self, words: &[usize]) {
-        self.marks.note(words);
+    /// Registers count as lying at their thread's `stack_pointer`.
+    pub fn mark_from_registers(&mut self, stack_pointer: usize, registers: &[usize]) {
+        registers.iter().for_each(|&word| self.marks.note(stack_pointer, &[word]));
         self.follow();
     }
 
@@ -98,7 +122,7 @@ impl<M: Memory> Marker<M> {
             let block = self.index().next_block(from).unwrap_or(range.end..range.end);
             if block.start > from {
                 let gap = from..block.start.min(range.end);
-                self.memory.read(gap, &mut |words| self.marks.note(words));
+                self.memory.read(gap, &mut |at, words| self.marks.note(at, words));
             }
             from = block.end;
         }
@@ -108,7 +132,7 @@ impl<M: Memory> Marker<M> {
     /// Takes as roots all words of `range`, also inside blocks.
     pub fn mark_from_region(&mut self, range: Range<usize>) {
         if !self.is_done() {
-            self.memory.read(range, &mut |words| self.marks.note(words));
+            self.memory.read(range, &mut |at, words| self.marks.note(at, words));
             self.follow();
         }
     }
@@ -117,19 +141,21 @@ impl<M: Memory> Marker<M> {
         while let Some(at) = self.marks.pending.pop().filter(|_| !self.is_done()) {
             let block = self.index().entries[at as usize].range();
             // SAFETY: the block is in the index, for which the caller of `new` has vouched.
-            unsafe { self.memory.read_block(block, &mut |words| self.marks.note(words)) };
+            unsafe { self.memory.read_block(block, &mut |at, words| self.marks.note(at, words)) };
         }
     }
 }
 
 impl Marks {
-    fn note(&mut self, words: &[usize]) {
+    fn note(&mut self, address: usize, words: &[usize]) {
         let mut finder = self.index.finder();
         let mut next = 0;
         while next < words.len() {
             if let Some(at) = finder.find(sys::untagged(words[next])) {
                 let entry = &mut finder.entries[at];
-                if !entry.is_marked() {
+                if let Some(roots) = &mut self.roots {
+                    self.outcome = self.outcome.and(roots.push((address + next * WORD, at as u32)));
+                } else if !entry.is_marked() {
                     entry.set_marked(true);
                     self.unmarked_candidates -= entry.is(Role::Candidate) as usize;
                     if !entry.is(Role::NoPointers) {
@@ -150,14 +176,12 @@ mod tests {
     use super::*;
     use crate::table::REGION_BITS;
 
-    const WORD: usize = size_of::<usize>();
-
     struct Sparse(BTreeMap<usize, usize>);
 
     impl Memory for &Sparse {
-        fn read(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+        fn read(&mut self, range: Range<usize>, words: Words<'_>) {
             let inside = self.0.range(range.clone()).filter(|(at, _)| **at + WORD <= range.end);
-            inside.for_each(|(_, &word)| words(&[word]));
+            inside.for_each(|(&at, &word)| words(at, &[word]));
         }
     }
 

@@ -8,16 +8,22 @@ mod error;
 mod findings;
 mod index;
 mod marker;
+mod peek;
+mod pointers;
 mod process_memory;
 mod roots;
+mod snapshot;
 
 pub use error::ScanError;
 pub use findings::{Findings, Found, Preview, Status};
 use index::{Entry, Index, Role};
 use marker::Marker;
+pub use peek::Peek;
+pub use pointers::Pointers;
 use process_memory::ProcessMemory;
 pub use roots::Caller;
 use roots::Roots;
+pub use snapshot::{Root, Snapshot, snapshot};
 
 use crate::base::OutOfMemory;
 use crate::heap;
@@ -102,7 +108,8 @@ pub fn find_leaks(
     let _signals = sys::defer_signals();
     let locked = heap::lock_all()?;
     let ranges = IdRangesCopy::now()?;
-    let (index, reader) = (index_table(scope, &ranges)?, sys::LazyReader::default());
+    let index = index_table(|record| scope.role(record, &ranges))?;
+    let reader = sys::LazyReader::default();
     // SAFETY: the index has the table's blocks, which stay allocated while it is locked.
     let mut marker = unsafe { Marker::new(index, ProcessMemory::new(&reader, &locked)?) }?;
     let mut findings = Findings::default();
@@ -133,11 +140,11 @@ pub fn find_leaks(
     Ok(Findings { ranges, ..findings })
 }
 
-fn index_table(scope: Scope<'_>, ranges: &IdRangesCopy) -> Result<Index, OutOfMemory> {
+fn index_table(role_of: impl Fn(&Record) -> Role) -> Result<Index, OutOfMemory> {
     let mut index = Index::with_capacity(TABLE.len())?;
     let mut outcome = Ok(());
     TABLE.visit_shards(|records| {
-        let entries = records.map(|record| Entry::new(record.range(), scope.role(record, ranges)));
+        let entries = records.map(|record| Entry::new(record.range(), role_of(record)));
         outcome = outcome.and(index.add_regions(entries));
     });
     index.finish();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::marker::Memory;
+use super::marker::{Memory, Words};
 use crate::base::{List, OutOfMemory};
 use crate::heap::AllLocked;
 use crate::sys;
@@ -96,7 +96,7 @@ impl<'a> ProcessMemory<'a> {
         bytes
     }
 
-    fn read_through_kernel(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    fn read_through_kernel(&mut self, range: Range<usize>, words: Words<'_>) {
         let mut rest = whole_words(range);
         if rest.len() <= self.page_size {
             return self.read_by_pages(rest, words);
@@ -113,7 +113,7 @@ impl<'a> ProcessMemory<'a> {
                 let piece = start..written.end.min(start + BUFFER_BYTES);
                 let buffer = &mut self.buffer[..piece.len() / WORD];
                 if reader.read(start, buffer) {
-                    words(buffer);
+                    words(start, buffer);
                 } else {
                     self.read_by_pages(piece, words);
                 }
@@ -122,11 +122,11 @@ impl<'a> ProcessMemory<'a> {
         }
     }
 
-    fn read_by_pages(&mut self, mut range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    fn read_by_pages(&mut self, mut range: Range<usize>, words: Words<'_>) {
         while !range.is_empty() {
             let end = range.end.min((range.start | (self.page_size - 1)) + 1);
             if let Some(rest) = self.rest_of_page(range.start) {
-                words(&rest[..(end - range.start) / WORD]);
+                words(range.start, &rest[..(end - range.start) / WORD]);
             }
             range.start = end;
         }
@@ -138,7 +138,7 @@ fn whole_words(range: Range<usize>) -> Range<usize> {
 }
 
 impl Memory for ProcessMemory<'_> {
-    fn read(&mut self, range: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    fn read(&mut self, range: Range<usize>, words: Words<'_>) {
         if !self.is_direct || range.len() > MAX_DIRECT_BYTES {
             return self.read_through_kernel(range, words);
         }
@@ -148,13 +148,13 @@ impl Memory for ProcessMemory<'_> {
             let buffer = &mut self.buffer[..(end - rest.start) / WORD];
             // SAFETY: the caller of `set_direct` has promised that the page stays as it is.
             if unsafe { sys::read_if_readable(rest.start, buffer) } {
-                words(buffer);
+                words(rest.start, buffer);
             }
             rest.start = end;
         }
     }
 
-    unsafe fn read_block(&mut self, block: Range<usize>, words: &mut dyn FnMut(&[usize])) {
+    unsafe fn read_block(&mut self, block: Range<usize>, words: Words<'_>) {
         if self.may_be_protected(&block) {
             return self.read_through_kernel(block, words);
         }
@@ -166,6 +166,6 @@ impl Memory for ProcessMemory<'_> {
             buffer[at] = unsafe { sys::load_word(block.start + at * WORD) };
             at += 1;
         }
-        words(buffer);
+        words(block.start, buffer);
     }
 }

@@ -17,8 +17,8 @@ use crate::thread::{self, ThreadEntry};
 
 /// The thread that asked for the scan.
 pub struct Caller {
-    id: ThreadId,
-    context: Context,
+    pub(super) id: ThreadId,
+    pub(super) context: Context,
     /// How far its stack can be unwound.
     outermost_frame: Option<usize>,
 }
@@ -50,11 +50,11 @@ pub struct Roots<'a> {
 }
 
 impl Roots<'_> {
-    fn running(&self) -> impl Iterator<Item = &ThreadEntry> {
+    pub fn running(&self) -> impl Iterator<Item = &ThreadEntry> {
         self.threads.iter().filter(|entry| entry.tombstone.is_none())
     }
 
-    fn entry_of(&self, id: ThreadId) -> Option<&ThreadEntry> {
+    pub fn entry_of(&self, id: ThreadId) -> Option<&ThreadEntry> {
         self.running().find(|entry| entry.id == id)
     }
 
@@ -73,7 +73,7 @@ impl Roots<'_> {
         // that.
         // SAFETY: no other thread of the program is there to protect its statics or this stack.
         unsafe { marker.memory().set_direct(is_alone) };
-        marker.mark_from_words(context.registers());
+        marker.mark_from_registers(context.frame.stack_pointer, context.registers());
         if let Some(entry) = self.entry_of(*id).filter(|own| own.stack.contains(&context.live_from))
         {
             marker.mark_from_range(context.live_from..entry.stack.end);
@@ -125,15 +125,15 @@ impl Roots<'_> {
                 // Leaving a root out is safe here, since this round cannot end in a leak.
                 ThreadView::Undisturbed(None) => stack,
                 ThreadView::Undisturbed(Some(context)) => {
-                    marker.mark_from_words(context.registers());
+                    marker.mark_from_registers(context.frame.stack_pointer, context.registers());
                     Some(dead_part(id, context)).filter(|part| !part.is_empty()).unwrap_or(stack)
                 }
                 ThreadView::Stopped { context, vectors } => {
                     let side = own.iter().find(|own| own.0.contains(&context.frame.stack_pointer));
                     // A thread that is making a report has left its own registers on its own stack.
                     if side.is_none_or(|side| side.1 == Purpose::AllocatorStack) {
-                        marker.mark_from_words(context.registers());
-                        marker.mark_from_words(vectors);
+                        marker.mark_from_registers(context.frame.stack_pointer, context.registers());
+                        marker.mark_from_registers(context.frame.stack_pointer, vectors);
                         let side_end = side.map_or(0, |side| side.0.end);
                         marker.mark_from_range(context.live_from..side_end);
                     }

@@ -6,8 +6,8 @@ mod outermost;
 mod rules;
 mod unwind;
 
-pub use depot::{StackId, count, frames_of};
-pub use outermost::{outermost, outermost_of};
+pub use depot::{StackId, count, frames_of, intern};
+pub use outermost::{outermost, outermost_of, walk_up};
 use unwind::Stack;
 
 use crate::base::{List, RawLock};
@@ -77,7 +77,7 @@ fn unwind(stack: Stack, context_size: usize, miss: Option<cache::Miss>) -> Stack
     if stack.walk(&mut frames, |read| probes.add(read)).is_none() {
         return capture_slowly(context_size);
     }
-    let id = depot::intern(&frames.0);
+    let id = intern(&frames.0);
     miss.and_then(|miss| miss.fill(&probes, id));
     id
 }
@@ -100,7 +100,7 @@ pub fn capture_slowly(context_size: usize) -> StackId {
         return StackId::NONE;
     };
     trace(&mut |address| address != 0 && frames.push(address));
-    depot::intern(&frames.0)
+    intern(&frames.0)
 }
 
 /// The stack of the `instruction` whose fault is being handled.
@@ -115,7 +115,7 @@ pub fn capture_from_fault(instruction: usize, context_size: usize) -> StackId {
         is_past_handler |= address.wrapping_sub(instruction) <= 1;
         wants_more
     });
-    depot::intern(&frames.0)
+    intern(&frames.0)
 }
 
 #[cfg(test)]

@@ -17,6 +17,17 @@ pub fn outermost(
     may_look_up: fn(usize) -> bool,
     word: &mut dyn FnMut(usize) -> Option<usize>,
 ) -> Option<usize> {
+    walk_up(frame, stack, may_look_up, word, &mut |_, _| ())
+}
+
+/// The same, which also passes on each frame's return address and the stack that it takes.
+pub fn walk_up(
+    frame: Frame,
+    stack: Range<usize>,
+    may_look_up: fn(usize) -> bool,
+    word: &mut dyn FnMut(usize) -> Option<usize>,
+    visit: &mut dyn FnMut(usize, Range<usize>),
+) -> Option<usize> {
     let Frame { mut address, mut stack_pointer, mut frame_pointer, mut link } = frame;
     while stack.contains(&stack_pointer) {
         if address == 0 {
@@ -37,6 +48,7 @@ pub fn outermost(
                 if base <= stack_pointer || base > stack.end {
                     return None;
                 }
+                visit(address, stack_pointer..base);
                 if frame_pointer_below != 0 {
                     frame_pointer = word(base - frame_pointer_below as usize)?;
                 }

@@ -80,6 +80,17 @@ impl Stacks {
     }
 }
 
+/// Whether the loader's lock can be had just now.
+pub fn can_look_up(may_allocate: &MayAllocate) -> bool {
+    let result = Oneshot::new();
+    let sender = result.clone();
+    let look_up = move |_: &MayAllocate| sender.send(sys::module_of(0));
+    !IS_LOCK_LOST.load(Relaxed)
+        && !sys::is_sandboxed()
+        && thread::spawn_helper(may_allocate, look_up)
+        && result.receive(LOCK_TIMEOUT).is_some()
+}
+
 fn look_up_in_time(may_allocate: &MayAllocate, stacks: Vec<&'static [usize]>) -> Option<Symbols> {
     if IS_LOCK_LOST.load(Relaxed)
         || sys::is_sandboxed()

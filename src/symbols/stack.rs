@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use super::Frame;
+use super::types::{first_argument, shorten};
 use crate::{config, thread};
 
 /// For each return address, a frame for each call that was inlined there.
@@ -111,8 +112,44 @@ impl Stack {
         self.shown().skip(self.view().outside_std.unwrap_or(0)).collect()
     }
 
+    /// The function in whose frame the first address lies.
+    pub fn innermost_function(&self) -> Option<&Frame> {
+        self.symbols.get(self.addresses.first()?)?.last()
+    }
+
+    /// The next frame outside std, after `frame`.
+    pub fn caller_of(&self, frame: &Frame) -> Option<&Frame> {
+        self.shown().skip_while(|&other| other != frame).skip(1).find(|it| is_outside_std(it))
+    }
+
+    /// Whether the program's symbols are missing, so that the tracker's frames cannot be told apart.
+    pub fn is_stripped(&self) -> bool {
+        self.all().next().is_some_and(|frame| frame.function.is_none())
+    }
+
+    /// Whether it ends early, at a function that has no unwind tables.
+    pub fn is_cut(&self) -> bool {
+        self.addresses.last().is_some_and(|&last| crate::sys::lacks_unwind_table(last))
+            && !self.all().any(Frame::is_runtime_boundary)
+    }
+
+    /// The block's type, as far as the names of std's functions show it.
+    pub fn type_from_names(&self) -> Option<String> {
+        let container = self.container()?;
+        let function = self.shown().nth(self.view().outside_std?.checked_sub(1)?)?.function()?;
+        // With line tables, a name is like `new<T>`. Under the mangling v0, it is like `<Rc<T>>::new`.
+        let (name, generic) = match function.strip_prefix('<').and_then(|it| it.rsplit_once(">::")) {
+            Some((owner, name)) => (name, owner),
+            None => (function.split('<').next()?, function),
+        };
+        let is_plain = ["new", "new_cyclic", "pin", "push", "with_capacity"].contains(&name);
+        let argument = first_argument(generic).filter(|_| is_plain && !container.contains([' ', '-']));
+        let full = |argument| shorten(&format!("{container}<{argument}>"), &mut |_, _| None);
+        Some(argument.map_or_else(|| container.to_owned(), full))
+    }
+
     /// The type of std's that was asked to allocate, if the frames show it.
-    pub fn container(&self) -> Option<&'static str> {
+    fn container(&self) -> Option<&'static str> {
         const PATHS: [(&str, &str); 8] = [
             ("/rc.rs", "Rc"),
             ("/alloc/src/sync.rs", "Arc"),
@@ -141,7 +178,7 @@ impl Stack {
 
     /// A suppression pattern that matches this stack, and as few others as it can.
     pub fn pattern(&self) -> Option<&str> {
-        let frame = self.users_frame().or_else(|| self.first_outside_std())?;
+        let frame = self.users_frame().or_else(|| self.first_outside_std()).filter(|_| !self.is_stripped())?;
         // With only line tables, an inlined function's name may be as vague as `new`.
         let name =
             frame.function().filter(|name| name.contains("::")).or_else(|| frame.short_file());

@@ -28,6 +28,7 @@ cfg_if::cfg_if! {
         any(target_arch = "x86_64", target_arch = "aarch64"),
         target_pointer_width = "64",
     ))] {
+        mod image;
         #[macro_use]
         mod linux;
         #[macro_use]
@@ -39,6 +40,7 @@ cfg_if::cfg_if! {
         #[cfg_attr(not(target_env = "msvc"), path = "keyed_local.rs")]
         #[macro_use]
         pub mod locals;
+        mod image;
         mod no_rules;
         #[macro_use]
         mod windows;
@@ -77,8 +79,11 @@ pub use platform::{
 // For fresh addresses, guard pages and large tables.
 pub use platform::{catch_faults, make_inaccessible, max_mappings, placed, prefer_huge_pages};
 
-// For the fast unwinder, and for modules in reports.
-pub use platform::{HAS_RULES, code_version, is_permanent_code, module_of, read_rule};
+// For the fast unwinder.
+pub use platform::{HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, read_rule};
+
+// For modules, statics and types in reports.
+pub use platform::{Image, module_of, program_thread_locals};
 
 // For signals.
 #[cfg(any(not(unix), miri))]
@@ -123,6 +128,17 @@ pub type ShortName = [u8; 16];
 /// Calls the closure if these are exactly the bytes of a live block, which stays allocated
 /// meanwhile.
 pub type HoldBlock = fn(std::ops::Range<usize>, &mut dyn FnMut());
+
+/// A static or a thread-local in a symbol table.
+#[derive(Clone, Copy)]
+pub struct Variable {
+    pub is_thread_local: bool,
+    /// For a thread-local, its offset among the module's.
+    pub address: u64,
+    /// 0 if the file does not say.
+    pub size: u64,
+    pub name: &'static str,
+}
 
 /// An access to memory that the CPU refused.
 #[derive(Clone, Copy)]

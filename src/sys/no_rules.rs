@@ -16,6 +16,10 @@ pub fn read_rule(_: usize) -> Rule {
     Rule::Unusual
 }
 
+pub fn lacks_unwind_table(_: usize) -> bool {
+    false
+}
+
 pub fn may_unwind() -> bool {
     true
 }

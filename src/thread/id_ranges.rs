@@ -256,4 +256,9 @@ impl IdRangesCopy {
     pub fn origin(&self, alloc_id: AllocId) -> Origin {
         alloc_id.origin_in(&self.0)
     }
+
+    pub fn name_of_thread(&self, serial: u32) -> Option<&'static str> {
+        let labels = self.0.iter().map(|range| range.first.thread);
+        labels.filter(|label| label.serial == serial).find_map(|label| label.name)
+    }
 }

@@ -125,6 +125,7 @@ impl Local {
             has_signal_stack: self.serial() == 0
                 || sys::has_signal_stack()
                 || sys::std_is_starting_thread(),
+            thread_locals: sys::program_thread_locals().0,
             tombstone: None,
         });
         sys::notify_at_thread_end();

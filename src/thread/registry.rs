@@ -24,6 +24,7 @@ pub struct ThreadEntry {
     /// The stack pointer of its first frame, if that could be reached when it was first seen.
     pub outermost_frame: Option<usize>,
     pub has_signal_stack: bool,
+    pub thread_locals: Range<usize>,
     /// Once the thread has ended: a word in its stack's mapping that holds its own address,
     /// inverted, until the memory is put to another use.
     pub tombstone: Option<usize>,

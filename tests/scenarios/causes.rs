@@ -32,14 +32,15 @@ fn a_cycle_is_one_finding_with_its_edges() {
     let run = run_with("format=causes", || on_thread("tree::adopts", adopt)).exits(23).says(concat!(
             r"\Aleakhound: 1 cause of 580 leaked bytes in 3 blocks\n",
             r"1\. A reference cycle of 2 blocks, which owns 1 more, in test tree::adopts \(580 bytes\)\n",
-            r"     \{\d+\} 32 bytes \(Rc\) from \S*adopt at \S*leaks\.rs:\d+, points at \{\d+\}\n",
-            r"     \{\d+\} 48 bytes \(Rc\) from \S*adopt at \S*leaks\.rs:\d+, points at \{\d+\}\n",
-            r"     keeps alive: 500 bytes in 1 block from \S*adopt at \S*leaks\.rs:\d+\n",
+            r"     \{\d+\} Rc<Parent> \(32 bytes\) from \S*adopt at \S*leaks\.rs:\d+\n",
+            r"     -> \{\d+\} Rc<Child> \(48 bytes\) from \S*adopt at \S*leaks\.rs:\d+\n",
+            r"     -> back to \{\d+\}\n",
+            r"     keeps alive: 500 bytes in 1 block of Vec<u8> from \S*adopt at \S*leaks\.rs:\d+\n",
             r#"   break:    LEAKHOUND_OPTIONS="break_alloc='tree::adopts#\d+'"\n"#,
-            r"   suppress: leak:scenarios::leaks::adopt\n\z",
+            r"   suppress: leak:@scenarios::leaks::adopt\n\z",
         ));
     let numbers = run.all(r"\{(\d+)\}");
-    assert_eq!((&numbers[0], &numbers[1]), (&numbers[3], &numbers[2]));
+    assert!(numbers[0] == numbers[2] && numbers[0] != numbers[1]);
 }
 
 fn causes_follow_the_summary_unless_turned_off() {
@@ -66,7 +67,7 @@ fn alike_causes_are_counted_together() {
 fn a_large_cycle_is_cut_short() {
     let run = run_with("format=causes", || on_a_thread(|| ring(50_000)));
     let run =
-        run.says("A reference cycle of 50000 blocks").says("through 49994 more blocks, back to");
+        run.says("A reference cycle of 50000 blocks").says("through 49993 more blocks");
     assert!(run.stderr.lines().count() < 16, "{}", run.stderr);
 }
 

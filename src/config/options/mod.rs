@@ -121,6 +121,15 @@ impl Options {
         self.stacks && (self.sample_every != 1 || self.sample_bytes != 0)
     }
 
+    pub(crate) fn reads_types(&self) -> bool {
+        self.types && self.symbolize
+    }
+
+    /// Whether a report on live memory needs the graph of all blocks.
+    pub(crate) fn wants_snapshot(&self) -> bool {
+        self.retainers || self.format == Format::HeapSnapshot
+    }
+
     pub(crate) fn status_if_unable_to_go_on(&self) -> i32 {
         if self.exitcode == 0 { 1 } else { self.exitcode.into() }
     }

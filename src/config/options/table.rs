@@ -101,11 +101,15 @@ options! {
     /// 1 aborts after the report of a failed run.
     abort_on_error: bool = false;
 
-    /// The report's format: `lsan`, `crt`, `causes` or `json`; with the cargo feature `profile`
-    /// also `pprof` or `svg`.
+    /// The report's format: `lsan`, `crt`, `causes`, `json` or `heapsnapshot`; with the cargo feature
+    /// `profile` also `pprof` or `svg`.
     format: Format = Format::Lsan;
     /// 1 lists every live block at exit. Only leaks change the exit status.
     show_reachable: bool = false;
+    /// 1 says who holds the memory, in a live report and under `show_reachable=1`.
+    retainers: bool = false;
+    /// 0 reads no types and no fields from the debug information.
+    types: bool = true;
     /// How many groups, and how many causes, a report shows. 0 shows all.
     max_leaks: usize = 0;
     /// 1 lists each group's addresses in an `lsan` report.

@@ -112,6 +112,9 @@ pub enum Format {
     Causes,
     /// One JSON object, for other programs to read.
     Json,
+    /// The graph of all live blocks, for Chrome's DevTools. Only a report from
+    /// [`retainers`](crate::retainers) has that graph.
+    HeapSnapshot,
     /// A gzipped profile for `pprof`. It needs the cargo feature `profile`.
     #[cfg(feature = "profile")]
     Pprof,
@@ -126,11 +129,12 @@ impl Format {
         !matches!(self, Self::Lsan | Self::Crt | Self::Causes)
     }
 
-    pub(crate) fn is_binary(self) -> bool {
+    pub(crate) fn is_for_terminals(self) -> bool {
         #[cfg(feature = "profile")]
-        return self == Self::Pprof;
-        #[cfg(not(feature = "profile"))]
-        false
+        if self == Self::Pprof {
+            return false;
+        }
+        self != Self::HeapSnapshot
     }
 
     /// This one if it is for people to read, and else the default.
@@ -141,11 +145,12 @@ impl Format {
 
 words!(
     Format,
-    "lsan, crt, causes or json; or, with the cargo feature `profile`, pprof or svg",
+    "lsan, crt, causes, json or heapsnapshot; or, with the cargo feature `profile`, pprof or svg",
     Lsan = "lsan",
     Crt = "crt",
     Causes = "causes",
     Json = "json",
+    HeapSnapshot = "heapsnapshot",
     #[cfg(feature = "profile")]
     Pprof = "pprof",
     #[cfg(feature = "profile")]

@@ -20,7 +20,9 @@ mod world;
 
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use maps::MemoryMap;
-pub use modules::{has_sanitizer, is_permanent_code, module_of, pin_own, visit_nearby_roots};
+pub use modules::{
+    has_sanitizer, is_permanent_code, module_of, pin_own, program_thread_locals, visit_nearby_roots,
+};
 pub use procfs::{is_awake, is_traced};
 pub use reader::{Reader, is_readable};
 pub use sandbox::is_sandboxed;
@@ -29,9 +31,10 @@ pub use thread::{
     ThreadId, dead_stack, full_thread_name, is_main_thread, short_thread_name, stack_bounds,
     stack_holds_thread_locals, thread_id,
 };
-pub use unwind::{HAS_RULES, code_version, may_unwind, read_rule, visit_frames};
+pub use unwind::{HAS_RULES, code_version, lacks_unwind_table, may_unwind, read_rule, visit_frames};
 pub use world::World;
 
+pub use super::image::Image;
 pub use super::unix::{
     exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size, spawn, std_is_shared,
     std_is_starting_thread, thread_handle, trap_if_debugged, trusted_variable, unmap,

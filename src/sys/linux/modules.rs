@@ -211,18 +211,23 @@ pub fn thread_locals() -> Range<usize> {
     start..start + size
 }
 
+/// The current thread's thread-locals of the program's Rust code, and an address in that code.
+pub fn program_thread_locals() -> (Range<usize>, usize) {
+    (thread_locals(), learn as fn() as usize)
+}
+
 /// Statics, and the current thread's thread-locals.
 pub fn visit_nearby_roots(visit: &mut dyn FnMut(Range<usize>)) {
     visit(thread_locals());
     KNOWN.get().iter().flat_map(|known| known.data.iter().cloned()).for_each(visit);
 }
 
-/// The path of the module that holds the code at `address`, and the offset in it. This allocates,
-/// and takes the loader's lock.
+/// The path of the module that holds `address`, and the offset in it. This allocates, and takes the
+/// loader's lock.
 pub fn module_of(address: usize) -> Option<(String, usize)> {
     let (mut found, mut is_executable) = (None, true);
     visit_modules(&mut |module| {
-        if module.code_holding(address).is_some() {
+        if module.segments(!0).any(|segment| segment.contains(&address)) {
             let name = module.0.dlpi_name;
             // SAFETY: the loader's names are C strings.
             let name = (!is_executable && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) });

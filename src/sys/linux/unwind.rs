@@ -36,6 +36,7 @@ mod dwarf {
         [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 72, 73, 74, 75, 76, 77, 78, 79];
 }
 
+type Bytes = gimli::EndianSlice<'static, NativeEndian>;
 type Trace = unsafe extern "C" fn(*mut c_void, *mut c_void) -> i32;
 
 unsafe extern "C" {
@@ -89,6 +90,15 @@ impl Entry {
             Some(Self { bytes, fde_offset })
         }
     }
+
+    fn parse(&self) -> Option<(EhFrame<Bytes>, BaseAddresses, gimli::FrameDescriptionEntry<Bytes>)> {
+        let mut section = EhFrame::new(self.bytes, NativeEndian);
+        section.set_vendor(dwarf::VENDOR);
+        let bases = BaseAddresses::default().set_eh_frame(self.bytes.as_ptr().addr() as u64);
+        let offset = EhFrameOffset(self.fde_offset);
+        let fde = section.fde_from_offset(&bases, offset, EhFrame::cie_from_offset).ok()?;
+        Some((section, bases, fde))
+    }
 }
 
 /// A hash of the unwind data for `return_address`, which tells one library from the next.
@@ -119,13 +129,15 @@ pub fn read_rule(return_address: usize) -> Rule {
     }
 }
 
+/// Whether no unwinder can get past this frame. Only permanent code is looked at, since the function
+/// is no longer on the stack.
+pub fn lacks_unwind_table(return_address: usize) -> bool {
+    let covers = |entry: Entry| Some(entry.parse()?.2.contains(return_address as u64 - 1));
+    super::is_permanent_code(return_address) && Entry::of(return_address).and_then(covers) != Some(true)
+}
+
 fn simple_rule(entry: &Entry, return_address: usize) -> Option<Rule> {
-    let mut section = EhFrame::new(entry.bytes, NativeEndian);
-    section.set_vendor(dwarf::VENDOR);
-    let bases = BaseAddresses::default().set_eh_frame(entry.bytes.as_ptr().addr() as u64);
-    let fde = section
-        .fde_from_offset(&bases, EhFrameOffset(entry.fde_offset), EhFrame::cie_from_offset)
-        .ok()?;
+    let (section, bases, fde) = entry.parse()?;
     if !fde.contains(return_address as u64 - 1) {
         return Some(Rule::Outermost);
     } else if fde.is_signal_trampoline() {

@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use no_scan::{
-    HAS_SCAN, HeldHeap, MemoryMap, Reader, World, call_on_stack, is_readable, visit_frames,
+    HAS_SCAN, HeldHeap, Image, MemoryMap, Reader, World, call_on_stack, is_readable, visit_frames,
     visit_nearby_roots,
 };
 pub use os::{
@@ -25,7 +25,9 @@ use plain as os;
 use super::ShortName;
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
-pub use super::no_rules::{HAS_RULES, code_version, is_permanent_code, may_unwind, read_rule};
+pub use super::no_rules::{
+    HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, may_unwind, read_rule,
+};
 #[cfg(all(unix, not(miri)))]
 use super::unix as os;
 use crate::sys::List;
@@ -129,6 +131,10 @@ pub fn catch_faults() {}
 
 pub fn stack_holds_thread_locals() -> bool {
     true
+}
+
+pub fn program_thread_locals() -> (Range<usize>, usize) {
+    (0..0, 0)
 }
 
 pub fn has_signal_stack() -> bool {

@@ -74,3 +74,28 @@ impl MemoryMap {
         match *self {}
     }
 }
+
+/// No module is known here, so none is read.
+pub enum Image {}
+
+impl Image {
+    pub fn open(_: &str) -> Option<Self> {
+        None
+    }
+
+    pub fn base(&self) -> u64 {
+        match *self {}
+    }
+
+    pub fn section(&self, _: &str) -> &'static [u8] {
+        match *self {}
+    }
+
+    pub fn functions(&self) -> Vec<(u64, &'static str)> {
+        match *self {}
+    }
+
+    pub fn variables(&self) -> Vec<crate::sys::Variable> {
+        match *self {}
+    }
+}

@@ -25,7 +25,10 @@ pub use world::{HeldHeap, World};
 
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
-pub use super::no_rules::{HAS_RULES, code_version, is_permanent_code, may_unwind, read_rule};
+pub use super::image::Image;
+pub use super::no_rules::{
+    HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, may_unwind, read_rule,
+};
 
 pub const HAS_SCAN: bool = true;
 /// The heap's lists of free blocks point at where the next block will start.
@@ -52,6 +55,10 @@ macro_rules! run_before_main {
 
 pub fn stack_holds_thread_locals() -> bool {
     false
+}
+
+pub fn program_thread_locals() -> (std::ops::Range<usize>, usize) {
+    (0..0, 0)
 }
 
 pub fn has_signal_stack() -> bool {

@@ -55,8 +55,8 @@ pub fn visit_nearby_roots(visit: &mut dyn FnMut(Range<usize>)) {
     own.filter(Region::may_hold_pointers).for_each(|region| visit(region.range()));
 }
 
-/// The path of the module that holds the code at `address`, and the offset in it. This allocates,
-/// and takes the loader's lock.
+/// The path of the module that holds `address`, and the offset in it. This allocates, and takes the
+/// loader's lock.
 pub fn module_of(address: usize) -> Option<(String, usize)> {
     let module = module_at(address, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT)?;
     let mut path = [0; 1024];

@@ -1,0 +1,125 @@
+//! Copies the graph of all the program's blocks, with the roots that point into it.
+//!
+//! Other threads are stopped only for the copy. It holds no block's contents.
+
+use std::ops::Range;
+
+use super::index::Role;
+use super::marker::Marker;
+use super::pointers::{LEFT_OUT, Pointers};
+use super::process_memory::ProcessMemory;
+use super::roots::{Caller, Roots};
+use super::{ScanError, index_table};
+use crate::base::{List, OutOfMemory};
+use crate::sys::{self, ThreadView, World};
+use crate::table::{Flags, Record, TABLE};
+use crate::thread::{self, IdRangesCopy};
+use crate::{heap, stack};
+
+pub struct Snapshot {
+    pub records: List<Record>,
+    pub pointers: Pointers,
+    /// Each root, with its target's place in `records`. Those of a stack come outermost first.
+    pub roots: List<(Root, u32)>,
+    pub ranges: IdRangesCopy,
+}
+
+/// Where a pointer lies that is in no block. A thread is given by its serial.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Root {
+    /// In a static, in C's heap or in some mapping.
+    Memory { address: usize },
+    ThreadLocal { thread: u32, offset: usize },
+    /// In the frame that has this return address, if that is known.
+    Stack { thread: u32, frame: Option<usize> },
+    /// The block itself is an intended leak.
+    Ignored,
+}
+
+/// The stack that a frame takes, and its return address.
+type Frames = List<(Range<usize>, usize)>;
+
+pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
+    if !sys::HAS_SCAN {
+        return Err(ScanError::Unsupported);
+    }
+    let _signals = sys::defer_signals();
+    let locked = heap::lock_all()?;
+    let is_listed = |record: &Record| !record.flags().any(Flags::INTERNAL);
+    let (index, reader) = (index_table(|_| Role::Candidate)?, sys::LazyReader::default());
+    let mut records = List::with_capacity(index.entries.len())?;
+    let mut places = List::with_capacity(index.entries.len())?;
+    for entry in index.entries.iter() {
+        let record = TABLE.get(entry.range().start).filter(is_listed);
+        places.push_reserved(record.map_or(LEFT_OUT, |_| records.len() as u32))?;
+        record.map_or(Ok(()), |record| records.push_reserved(record))?;
+    }
+    // SAFETY: the index has the table's blocks, which stay allocated while it is locked.
+    let mut marker = unsafe { Marker::new(index, ProcessMemory::new(&reader, &locked)?) }?;
+    let threads = thread::known_threads()?;
+    let roots = Roots { caller, threads: &threads };
+
+    let (mut pointers, mut frames) = (Pointers::default(), Frames::new());
+    World::with(reader.get()?, &|id| roots.stacks_of(id), &mut |world| {
+        while !world.is_final()? {}
+        marker.list_roots();
+        roots.mark_from_all(&mut marker, world)?;
+        frames = list_frames(&roots, marker.memory(), world)?;
+        pointers = Pointers::between(&mut marker, &places, records.len())?;
+        Ok(marker.outcome()?)
+    })?;
+
+    let mut words = marker.take_roots();
+    words.sort_unstable_by(|a, b| b.cmp(a));
+    let mut listed = List::new();
+    for alike in words.chunk_by(|a, b| a == b) {
+        let (address, target) = (alike[0].0, places[alike[0].1 as usize]);
+        if target != LEFT_OUT {
+            listed.push((locate(address, &roots, &frames), target))?;
+        }
+    }
+    for (at, _) in (0..).zip(records.iter()).filter(|(_, it)| it.flags().any(Flags::IGNORED)) {
+        listed.push((Root::Ignored, at))?;
+    }
+    Ok(Snapshot { records, pointers, roots: listed, ranges: IdRangesCopy::now()? })
+}
+
+/// The frames of all threads, in order of address.
+fn list_frames(
+    roots: &Roots<'_>,
+    memory: &mut ProcessMemory<'_>,
+    world: &World<'_>,
+) -> Result<Frames, OutOfMemory> {
+    let (mut frames, mut outcome) = (Frames::new(), Ok(()));
+    let others = world.threads().filter_map(|(id, view)| match view {
+        ThreadView::Stopped { context, .. } => Some((id, context)),
+        ThreadView::Undisturbed(context) => Some((id, context?)),
+    });
+    for (id, context) in others.chain([(roots.caller.id, &roots.caller.context)]) {
+        let Some(entry) = roots.entry_of(id) else { continue };
+        stack::walk_up(
+            context.frame,
+            entry.stack.clone(),
+            sys::is_permanent_code,
+            &mut |at| memory.word(at),
+            &mut |address, taken| outcome = outcome.and(frames.push((taken, address))),
+        );
+    }
+    frames.sort_unstable_by_key(|(taken, _)| taken.start);
+    outcome.map(|()| frames)
+}
+
+fn locate(address: usize, roots: &Roots<'_>, frames: &Frames) -> Root {
+    let frame = || {
+        let (taken, frame) = frames.get(frames.partition_point(|(taken, _)| taken.end <= address))?;
+        taken.contains(&address).then_some(*frame)
+    };
+    // Thread-locals may lie within the bounds of the stack, so they are tried first.
+    let in_thread = |entry: &thread::ThreadEntry| match entry.serial {
+        thread if entry.thread_locals.contains(&address) => {
+            Some(Root::ThreadLocal { thread, offset: address - entry.thread_locals.start })
+        }
+        thread => entry.stack.contains(&address).then(|| Root::Stack { thread, frame: frame() }),
+    };
+    roots.running().find_map(in_thread).unwrap_or(Root::Memory { address })
+}

@@ -1,0 +1,287 @@
+//! Reads entries from one module's debug information, and only from the units that are asked about.
+//!
+//! The file may be damaged, so every step can fail, and none panics.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{AttributeValue, DebugInfoOffset, DwTag, NativeEndian, UnitOffset};
+
+type Bytes = gimli::EndianSlice<'static, NativeEndian>;
+type Entries<'a> = gimli::EntriesRaw<'a, 'a, Bytes>;
+
+/// Names an entry: where it starts in `.debug_info`.
+pub type Offset = usize;
+
+/// The attributes that we use.
+#[derive(Clone, Default)]
+pub struct Entry {
+    pub offset: Offset,
+    pub tag: Option<DwTag>,
+    pub name: &'static str,
+    pub of_type: Option<Offset>,
+    /// The entry that has the rest of this one's attributes.
+    pub origin: Option<Offset>,
+    /// For a vtable's type, the type that it is for.
+    pub containing_type: Option<Offset>,
+    /// A type's bytes, or an array's length.
+    pub size: Option<u64>,
+    /// A member's offset, or a variant's discriminant.
+    pub value: Option<u64>,
+    /// A static's address, or a thread-local's offset, and whether it is the latter.
+    address: Option<(u64, bool)>,
+    code: Vec<Range<u64>>,
+    declared_at: (u64, u64),
+}
+
+struct Unit {
+    start: Offset,
+    unit: gimli::Unit<Bytes>,
+    /// Namespaces, types, functions and statics, each with its parent, in order.
+    items: Vec<(Offset, DwTag, Offset)>,
+    functions: Vec<(Range<u64>, Offset)>,
+}
+
+pub struct Dwarf {
+    sections: gimli::Dwarf<Bytes>,
+    info: &'static [u8],
+    unit_starts: Vec<Offset>,
+    /// Code, with the unit that describes it, in order.
+    code: Vec<(u64, u64, Offset)>,
+    units: BTreeMap<Offset, Option<Arc<Unit>>>,
+}
+
+impl Dwarf {
+    pub fn new(section: impl Fn(&str) -> &'static [u8]) -> Self {
+        let load = |id: gimli::SectionId| Ok(Bytes::new(section(id.name()), NativeEndian));
+        let Ok::<_, std::convert::Infallible>(sections) = gimli::Dwarf::load(load);
+        let (mut unit_starts, mut code) = (Vec::new(), Vec::new());
+        let mut headers = sections.units();
+        while let Ok(Some(header)) = headers.next() {
+            unit_starts.extend(header.offset().as_debug_info_offset().map(|offset| offset.0));
+        }
+        let mut headers = sections.debug_aranges.headers();
+        while let Ok(Some(header)) = headers.next() {
+            let mut entries = header.entries();
+            while let Ok(Some(entry)) = entries.next() {
+                // The linker has put the functions that it left out at 0.
+                if entry.address() != 0 {
+                    code.push((entry.address(), entry.length(), header.debug_info_offset().0));
+                }
+            }
+        }
+        code.sort_unstable();
+        Self { sections, info: section(".debug_info"), unit_starts, code, units: BTreeMap::new() }
+    }
+
+    fn unit_of(&mut self, offset: Offset) -> Option<Arc<Unit>> {
+        let after = self.unit_starts.partition_point(|&start| start <= offset);
+        let start = *self.unit_starts.get(after.checked_sub(1)?)?;
+        let read = || Unit::read(&self.sections, start).map(Arc::new);
+        self.units.entry(start).or_insert_with(read).clone()
+    }
+
+    pub fn entry(&mut self, offset: Offset) -> Option<Entry> {
+        let unit = self.unit_of(offset)?;
+        unit.next_entry(&self.sections, &mut unit.entries_from(offset)?)
+    }
+
+    /// The entries below one, down to `depth` levels, each with its level.
+    pub fn below(&mut self, offset: Offset, depth: isize) -> Vec<(isize, Entry)> {
+        self.below_if(offset, |level, _| level < depth)
+    }
+
+    /// It goes into only those entries that `enters` chooses.
+    fn below_if(
+        &mut self,
+        offset: Offset,
+        enters: impl Fn(isize, &Entry) -> bool,
+    ) -> Vec<(isize, Entry)> {
+        let mut found = Vec::new();
+        let mut read = || {
+            let unit = self.unit_of(offset)?;
+            let (mut entries, mut wanted) = (unit.entries_from(offset)?, 1);
+            skip(&mut entries)?;
+            while let level @ 1.. = entries.next_depth() {
+                if level > wanted {
+                    skip(&mut entries)?;
+                    continue;
+                }
+                let entry = unit.next_entry(&self.sections, &mut entries)?;
+                if entry.tag.is_some() {
+                    wanted = level + isize::from(enters(level, &entry));
+                    found.push((level, entry));
+                }
+            }
+            Some(())
+        };
+        read();
+        found
+    }
+
+    /// The module path around an entry, as in `alloc::vec`. A type around it is left out.
+    pub fn namespace(&mut self, mut offset: Offset) -> String {
+        let mut names = Vec::new();
+        let unit = self.unit_of(offset);
+        while let Some(&(_, tag, parent)) = unit.as_ref().and_then(|unit| unit.item(offset)) {
+            if tag == gimli::DW_TAG_namespace {
+                names.extend(self.entry(offset).map(|entry| entry.name));
+            }
+            offset = parent;
+        }
+        names.reverse();
+        names.join("::")
+    }
+
+    /// The functions that are running at `address`, innermost first. All but the last are inlined.
+    pub fn functions_at(&mut self, address: u64) -> Vec<Entry> {
+        let mut find = || {
+            let after = self.code.partition_point(|&(start, ..)| start <= address);
+            let unit = self.unit_of(self.code.get(after.checked_sub(1)?)?.2)?;
+            let &(_, offset) = unit.functions.iter().find(|(code, _)| code.contains(&address))?;
+            let runs = |entry: &Entry| entry.code.iter().any(|code| code.contains(&address));
+            let inner = self.below_if(offset, |_, entry| runs(entry)).into_iter().map(|it| it.1);
+            let inlined = inner.filter(|it| it.tag == Some(gimli::DW_TAG_inlined_subroutine));
+            Some(Vec::from_iter(self.entry(offset).into_iter().chain(inlined.filter(runs))))
+        };
+        let mut functions = find().unwrap_or_default();
+        functions.reverse();
+        functions
+    }
+
+    /// The type of the static at this address, or of the thread-local at this offset.
+    pub fn type_of_variable(&mut self, address: u64, is_thread_local: bool) -> Option<Offset> {
+        // Only the units that have the bytes of its location are read.
+        let operation = if is_thread_local { gimli::DW_OP_const8u } else { gimli::DW_OP_addr };
+        let end = if is_thread_local { &[gimli::DW_OP_GNU_push_tls_address.0][..] } else { &[] };
+        let location = [&[operation.0][..], &address.to_ne_bytes(), end].concat();
+        memchr::memmem::find_iter(self.info, &location).take(8).find_map(|at| {
+            let unit = self.unit_of(at)?;
+            let before = unit.items.partition_point(|&(offset, ..)| offset <= at).checked_sub(1)?;
+            let entry = self.entry(unit.items[before].0)?;
+            entry.of_type.filter(|_| entry.address == Some((address, is_thread_local)))
+        })
+    }
+
+    /// The file and line of the function with this path, if it is in a unit that has been read.
+    pub fn declaration_of(&mut self, namespace: &str, name: &str) -> Option<(String, u64)> {
+        let innermost = namespace.rsplit("::").next()?;
+        for unit in Vec::from_iter(self.units.values().flatten().cloned()) {
+            for &(around, ..) in unit.items.iter().filter(|it| it.1 == gimli::DW_TAG_namespace) {
+                if self.entry(around)?.name != innermost || self.namespace(around) != namespace {
+                    continue;
+                }
+                let inside = unit.items.iter().filter(|it| (it.1, it.2) == (gimli::DW_TAG_subprogram, around));
+                let mut entries = inside.filter_map(|&(offset, ..)| self.entry(offset));
+                if let Some(entry) = entries.find(|it| it.name.split('<').next() == Some(name)) {
+                    let (file, line) = entry.declared_at;
+                    let file = unit.unit.line_program.as_ref()?.header().file(file)?.path_name();
+                    let file = self.sections.attr_string(&unit.unit, file).ok()?;
+                    return Some((file.to_string_lossy().into_owned(), line));
+                }
+            }
+        }
+        None
+    }
+}
+
+fn skip(entries: &mut Entries<'_>) -> Option<()> {
+    let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(()) };
+    entries.skip_attributes(abbreviation.attributes()).ok()
+}
+
+impl Unit {
+    fn read(sections: &gimli::Dwarf<Bytes>, start: Offset) -> Option<Self> {
+        use gimli::{DW_AT_low_pc, DW_AT_ranges};
+        let header = sections.debug_info.header_from_offset(DebugInfoOffset(start)).ok()?;
+        let unit = sections.unit(header).ok()?;
+        let mut this = Self { start, unit, items: Vec::new(), functions: Vec::new() };
+        let (mut items, mut functions, mut parents) = (Vec::new(), Vec::new(), Vec::new());
+        let mut entries = this.unit.entries_raw(None).ok()?;
+        while !entries.is_empty() {
+            let offset = start + entries.next_offset().0;
+            parents.truncate(usize::try_from(entries.next_depth()).ok()?);
+            let Some(abbreviation) = entries.read_abbreviation().ok()? else { continue };
+            let (tag, attributes) = (abbreviation.tag(), abbreviation.attributes());
+            entries.skip_attributes(attributes).ok()?;
+            let parent = parents.last().copied();
+            if abbreviation.has_children() {
+                parents.push((offset, tag));
+            }
+            let is_item = match tag {
+                gimli::DW_TAG_variable => parent.is_some_and(|it| it.1 == gimli::DW_TAG_namespace) || parents.len() == 1,
+                gimli::DW_TAG_namespace
+                | gimli::DW_TAG_subprogram
+                | gimli::DW_TAG_structure_type
+                | gimli::DW_TAG_union_type
+                | gimli::DW_TAG_enumeration_type => true,
+                _ => false,
+            };
+            if let Some((parent, _)) = parent.filter(|_| is_item) {
+                items.push((offset, tag, parent));
+            }
+            let has_code = || attributes.iter().any(|it| [DW_AT_low_pc, DW_AT_ranges].contains(&it.name()));
+            if tag == gimli::DW_TAG_subprogram && has_code() {
+                let entry = this.next_entry(sections, &mut this.entries_from(offset)?)?;
+                let kept = entry.code.into_iter().filter(|code| code.start != 0);
+                functions.extend(kept.map(|code| (code, offset)));
+            }
+        }
+        (this.items, this.functions) = (items, functions);
+        Some(this)
+    }
+
+    fn item(&self, offset: Offset) -> Option<&(Offset, DwTag, Offset)> {
+        self.items.get(self.items.binary_search_by_key(&offset, |item| item.0).ok()?)
+    }
+
+    fn entries_from(&self, offset: Offset) -> Option<Entries<'_>> {
+        self.unit.entries_raw(Some(UnitOffset(offset.checked_sub(self.start)?))).ok()
+    }
+
+    /// At the end of a list of children, the entry has no tag.
+    fn next_entry(&self, sections: &gimli::Dwarf<Bytes>, entries: &mut Entries<'_>) -> Option<Entry> {
+        let mut entry = Entry { offset: self.start + entries.next_offset().0, ..Entry::default() };
+        let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(entry) };
+        entry.tag = Some(abbreviation.tag());
+        let mut low = 0;
+        for &specification in abbreviation.attributes() {
+            let attribute = entries.read_attribute(specification).ok()?;
+            let number = || attribute.udata_value().or_else(|| Some(attribute.sdata_value()? as u64));
+            let reference = || match attribute.raw_value() {
+                AttributeValue::UnitRef(offset) => self.start.checked_add(offset.0),
+                AttributeValue::DebugInfoRef(offset) => Some(offset.0),
+                _ => None,
+            };
+            match attribute.name() {
+                gimli::DW_AT_name => {
+                    let name = sections.attr_string(&self.unit, attribute.value()).ok()?;
+                    entry.name = name.to_string().ok()?;
+                }
+                gimli::DW_AT_type => entry.of_type = reference(),
+                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => entry.origin = reference(),
+                gimli::DW_AT_containing_type => entry.containing_type = reference(),
+                gimli::DW_AT_byte_size | gimli::DW_AT_count => entry.size = number(),
+                gimli::DW_AT_data_member_location | gimli::DW_AT_discr_value => entry.value = number(),
+                gimli::DW_AT_decl_file => entry.declared_at.0 = number()?,
+                gimli::DW_AT_decl_line => entry.declared_at.1 = number()?,
+                gimli::DW_AT_location => {
+                    let bytes = attribute.exprloc_value().map_or(&[][..], |it| it.0.slice());
+                    let operand = bytes.get(1..).and_then(<[u8]>::first_chunk);
+                    entry.address = operand.map(|it| (u64::from_ne_bytes(*it), bytes.len() > 9));
+                }
+                gimli::DW_AT_low_pc => low = sections.attr_address(&self.unit, attribute.value()).ok()??,
+                gimli::DW_AT_high_pc => entry.code.extend(number().map(|it| low..low.saturating_add(it))),
+                gimli::DW_AT_ranges => {
+                    let mut ranges = sections.attr_ranges(&self.unit, attribute.value()).ok()??;
+                    while let Ok(Some(range)) = ranges.next() {
+                        entry.code.push(range.begin..range.end);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(entry)
+    }
+}

@@ -1,0 +1,119 @@
+//! Names the type of a block, and the field in which a pointer lies, from debug information.
+//!
+//! A block's type is the argument of the std function that allocated it, or what a typed pointer to
+//! it says. Types only explain: where they are missing or do not fit, there is no answer.
+
+mod allocation;
+mod block;
+mod dwarf;
+mod fields;
+mod layout;
+mod short_name;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use block::{BlockType, BlockTypeId};
+use dwarf::{Dwarf, Offset};
+pub use fields::{Field, Hold, InUse};
+use layout::Type;
+use once_cell::sync::Lazy;
+use parking_lot::{Mutex, MutexGuard};
+pub use short_name::{first_argument, shorten};
+pub use variables::Variable;
+
+use crate::base::can_allocate;
+use crate::sys::{self, Image};
+use crate::thread::MayAllocate;
+
+/// What has been read stays for later reports, since a suite may have many.
+static TYPES: Lazy<Mutex<Types>> = Lazy::new(Mutex::default);
+
+const ROOM: usize = 64 << 20;
+/// A fork may have left behind the thread that holds the lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An entry of some module's debug information.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Id {
+    module: usize,
+    offset: Offset,
+}
+
+struct Module {
+    image: Image,
+    dwarf: Option<Dwarf>,
+    variables: Option<Vec<sys::Variable>>,
+    /// The functions of closures and futures.
+    closures: Option<Vec<(u64, &'static str)>>,
+}
+
+impl Module {
+    fn dwarf(&mut self) -> &mut Dwarf {
+        self.dwarf.get_or_insert_with(|| Dwarf::new(|name| self.image.section(name)))
+    }
+
+    /// The file and line of a closure. Its type does not have them, but its function has.
+    fn declaration_of(&mut self, namespace: &str, name: &str) -> Option<(String, u64)> {
+        const MAX_UNITS: usize = 16;
+        self.dwarf().declaration_of(namespace, name).or_else(|| {
+            let is_closure = |name: &str| name.starts_with("_RNC") || name.contains("closure$u7d$");
+            let closures = self.closures.get_or_insert_with(|| {
+                self.image.functions().into_iter().filter(|it| is_closure(it.1)).collect()
+            });
+            // Both manglings write each part of a path after its length.
+            let parts = namespace.rsplit("::").filter(|part| !part.starts_with('{'));
+            let parts = Vec::from_iter(parts.take(2).map(|part| format!("{}{part}", part.len())));
+            let is_alike = |name: &str| parts.iter().enumerate().all(|(at, part)| {
+                name.contains(if at == 0 { part } else { part.trim_start_matches(char::is_numeric) })
+            });
+            let alike = Vec::from_iter(closures.iter().filter(|it| is_alike(it.1)).take(MAX_UNITS).map(|it| it.0));
+            alike.into_iter().for_each(|address| _ = self.dwarf().functions_at(address));
+            self.dwarf().declaration_of(namespace, name)
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Types {
+    modules: Vec<Module>,
+    module_by_path: BTreeMap<String, Option<usize>>,
+    /// For each page that has been asked about in this report: its module, and its address there.
+    pages: BTreeMap<usize, Option<(usize, u64)>>,
+    types: BTreeMap<Id, Arc<Type>>,
+    block_types: Vec<BlockType>,
+    block_type_ids: BTreeMap<(String, block::Content), BlockTypeId>,
+    calls: BTreeMap<(usize, u64), Arc<[allocation::Call]>>,
+    variable_types: BTreeMap<(usize, u64, bool), Option<Id>>,
+}
+
+impl Types {
+    /// Looking up modules takes the loader's lock, so the caller has seen that it is free.
+    pub fn lock(_: &MayAllocate) -> Option<MutexGuard<'static, Self>> {
+        let mut types = can_allocate(ROOM).then(|| TYPES.try_lock_for(LOCK_TIMEOUT))??;
+        // Libraries may have come and gone.
+        types.pages.clear();
+        Some(types)
+    }
+
+    /// The module that holds `address`, and the address that its file has for it.
+    fn locate(&mut self, address: usize) -> Option<(usize, u64)> {
+        const PAGE: usize = 4096;
+        let Self { modules, module_by_path, pages, .. } = self;
+        let (module, page) = (*pages.entry(address / PAGE).or_insert_with(|| {
+            let (path, offset) = sys::module_of(address)?;
+            let module = (*module_by_path.entry(path).or_insert_with_key(|path| {
+                modules.push(Module { image: Image::open(path)?, dwarf: None, variables: None, closures: None });
+                Some(modules.len() - 1)
+            }))?;
+            Some((module, modules[module].image.base().wrapping_add((offset & !(PAGE - 1)) as u64)))
+        }))?;
+        Some((module, page.wrapping_add((address % PAGE) as u64)))
+    }
+
+    fn dwarf(&mut self, module: usize) -> &mut Dwarf {
+        self.modules[module].dwarf()
+    }
+}

@@ -1,0 +1,70 @@
+//! Names statics and thread-locals from the symbol table, and gives their types.
+
+use super::block::Content;
+use super::{BlockTypeId, Id, Types};
+use crate::sys;
+
+/// The static or thread-local in which some address lies.
+pub struct Variable {
+    pub name: String,
+    pub offset: usize,
+    module: usize,
+    variable: sys::Variable,
+}
+
+impl Types {
+    pub fn static_at(&mut self, address: usize) -> Option<Variable> {
+        let (module, address) = self.locate(address)?;
+        self.variable_at(module, address, false)
+    }
+
+    pub fn thread_local_at(&mut self, offset: usize) -> Option<Variable> {
+        let (module, _) = self.locate(sys::program_thread_locals().1)?;
+        self.variable_at(module, offset as u64, true)
+    }
+
+    fn variable_at(&mut self, module: usize, address: u64, is_thread_local: bool) -> Option<Variable> {
+        let key = |variable: &sys::Variable| (variable.is_thread_local, variable.address);
+        let super::Module { image, variables, .. } = &mut self.modules[module];
+        let variables = variables.get_or_insert_with(|| {
+            let mut variables = image.variables();
+            // Of those at one address, the largest comes last. A section's own symbol is no name.
+            variables.retain(|variable| !variable.name.starts_with('.'));
+            variables.sort_unstable_by_key(|variable| (key(variable), variable.size));
+            variables
+        });
+        let after = variables.partition_point(|it| key(it) <= (is_thread_local, address));
+        let variable = *variables.get(after.checked_sub(1)?)?;
+        let offset = address.wrapping_sub(variable.address);
+        let is_inside = offset < variable.size || (variable.size == 0 && after < variables.len());
+        (variable.is_thread_local == is_thread_local && is_inside).then(|| {
+            let name = format!("{:#}", backtrace::SymbolName::new(variable.name.as_bytes()));
+            // `thread_local!` and `lazy_static!` hide their statics in items of their own.
+            let name = name.split("::{").next().unwrap_or_default();
+            let name = name.strip_prefix('<').and_then(|it| it.split(" as ").next()).unwrap_or(name);
+            Variable { name: name.to_owned(), offset: offset as usize, module, variable }
+        })
+    }
+
+    /// Its type, as if it were a block.
+    pub fn type_of(&mut self, of: &Variable) -> Option<BlockTypeId> {
+        let sys::Variable { address, is_thread_local, .. } = of.variable;
+        let id = self.variable_type(of.module, address, is_thread_local)?;
+        Some(self.intern(id.module, String::new(), Content::One(id)))
+    }
+
+    pub(super) fn behind_vtable(&mut self, address: usize) -> Option<Id> {
+        let (module, address) = self.locate(address)?;
+        let vtable = self.variable_type(module, address, false)?;
+        Some(Id { module, offset: self.dwarf(module).entry(vtable.offset)?.containing_type? })
+    }
+
+    fn variable_type(&mut self, module: usize, address: u64, is_thread_local: bool) -> Option<Id> {
+        let key = (module, address, is_thread_local);
+        if !self.variable_types.contains_key(&key) {
+            let offset = self.dwarf(module).type_of_variable(address, is_thread_local);
+            self.variable_types.insert(key, offset.map(|offset| Id { module, offset }));
+        }
+        self.variable_types[&key]
+    }
+}
