@@ -14,8 +14,9 @@
 //! |---|---|
 //! | fail the test that leaks | [`#[leakhound::test]`](test), [`check`], [`find_leaks`], [`check_all_freed`] |
 //! | ask a running program | [`leaks`], [`live`], [`retainers`], [`Checkpoint`], [`Options::report_interval`] |
+//! | show that some code does not allocate | [`count_allocations`] |
 //! | stop a debugger on an allocation | [`set_break_alloc`], [`Options::break_alloc`] |
-//! | allow an intended leak | [`ignore`], [`ignoring`], [`RootRegion`], [`Options::suppressions`] |
+//! | allow an intended leak | [`ignore`], [`ignoring`], [`RootRegion`], [`Options::suppressions`], [`Options::baseline`] |
 //! | catch misuse of the heap | [`check_heap`], [`Options::debug_heap`], [`Options::guard_pages`] |
 //! | change what is recorded or printed | [`Options`] |
 
@@ -49,12 +50,13 @@ mod runtime;
 mod api;
 
 pub use api::{
-    Checkpoint, RootRegion, Statistics, Tracker, check, check_all_freed, check_heap, find_leaks,
-    ignore, ignoring, leaks, live, retainers, set_break_alloc,
+    Checkpoint, Counts, RootRegion, Statistics, Tracker, check, check_all_freed, check_heap,
+    count_allocations, find_leaks, ignore, ignoring, is_active, leaks, live, retainers,
+    set_break_alloc,
 };
 pub use config::{Color, Format, Options};
 #[cfg(fuzzing)]
-pub use config::{fuzz_options, fuzz_suppressions};
+pub use config::{fuzz_baseline, fuzz_options, fuzz_suppressions};
 pub use report::{Cause, Edge, Group, Kind, Member, Report, Retainer};
 pub use symbols::Frame;
 pub use sys::leakhound_break_alloc;

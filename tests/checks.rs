@@ -145,3 +145,18 @@ fn a_thread_that_outlives_the_check_is_not_its_concern() {
     finish.send(()).unwrap();
     pool.join().unwrap();
 }
+
+#[test]
+fn counts_are_exact_while_another_thread_allocates() {
+    let busy = std::thread::spawn(|| (0..20_000).for_each(|n| drop(black_box(Box::new(n)))));
+    let older = black_box(vec![0_u8; 500]);
+    let (inner, outer) = leakhound::count_allocations(|| {
+        drop(black_box(vec![0_u8; 200_000]));
+        drop(older);
+        leakhound::count_allocations(|| drop(black_box([vec![0_u8; 10], vec![0_u8; 20]]))).1
+    });
+    let figures = |it: leakhound::Counts| (it.allocations(), it.bytes(), it.peak_bytes());
+    assert_eq!([inner, outer].map(figures), [(2, 30, 30), (3, 200_030, 200_000)]);
+    assert!(leakhound::is_active());
+    busy.join().unwrap();
+}

@@ -55,7 +55,8 @@ fn arrange(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream
     let is_async = function.sig.asyncness.is_some();
     let makes_a_test =
         |attribute| is_one_of(attribute, &RUNNERS) || (is_async && !is_one_of(attribute, &INERT));
-    let is_a_test = is_async || function.attrs.iter().any(makes_a_test);
+    let is_a_test =
+        is_async || is_from_test_case(&function) || function.attrs.iter().any(makes_a_test);
     if is_async && !function.attrs.iter().any(makes_a_test) {
         return Err(needs_a_runtime(&function));
     }
@@ -65,6 +66,13 @@ fn arrange(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream
         function.attrs.push(parse_quote!(#[::core::prelude::v1::test]));
     }
     Ok(function.into_token_stream())
+}
+
+/// `#[test_case]` above this attribute makes a function for each case, with a `#[test]` that has been
+/// expanded by now. So only the body shows it.
+fn is_from_test_case(function: &ItemFn) -> bool {
+    let body = function.block.to_token_stream().to_string();
+    body.split_whitespace().collect::<String>().contains("let_result=super::")
 }
 
 fn needs_a_runtime(function: &ItemFn) -> Error {

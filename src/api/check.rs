@@ -183,6 +183,11 @@ struct Outcome {
 impl Outcome {
     /// `what` completes "the checked code …" if the report lists blocks.
     fn failure(&self, what: &str) -> Option<String> {
+        if !self.report.is_empty() || (config::options().strict && !self.report.is_complete()) {
+            thread::on_new_stack(|| {
+                thread::internally(|may_allocate| self.report.log_check(may_allocate))
+            });
+        }
         thread::internally(|_| match self.report.error() {
             _ if !self.report.is_empty() => {
                 Some(format!("leakhound: the checked code {what}\n{}", self.report.with_causes()))

@@ -9,6 +9,18 @@ use crate::scan::ScanError;
 use crate::sys::{RootFrame, leakhound_break_alloc};
 use crate::{heap, thread};
 
+/// Whether a [`Tracker`](crate::Tracker) is the global allocator, and is recording blocks.
+///
+/// ```
+/// if leakhound::is_active() {
+///     assert!(leakhound::leaks().is_empty());
+/// }
+/// ```
+#[must_use]
+pub fn is_active() -> bool {
+    runtime::is_active()
+}
+
 /// The blocks that nothing can reach now. They are reported again at exit.
 ///
 /// ```

@@ -2,6 +2,7 @@
 
 mod check;
 mod checkpoint;
+mod counts;
 mod inspect;
 mod owners;
 mod tracker;
@@ -10,6 +11,7 @@ mod tracker;
 pub use check::check_should_panic;
 pub use check::{check, check_all_freed, find_leaks};
 pub use checkpoint::{Checkpoint, Statistics};
-pub use inspect::{check_heap, leaks, live, retainers, set_break_alloc};
+pub use counts::{Counts, count_allocations};
+pub use inspect::{check_heap, is_active, leaks, live, retainers, set_break_alloc};
 pub use owners::{RootRegion, ignore, ignoring};
 pub use tracker::Tracker;

@@ -1,7 +1,12 @@
 //! Intended leaks, and owners that a scan could not see by itself.
+//!
+//! With no tracker these do nothing, so that a library can call them.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::notice;
 use crate::table::{Flags, REGIONS, TABLE};
 use crate::{runtime, sys, thread};
 
@@ -9,7 +14,8 @@ use crate::{runtime, sys, thread};
 ///
 /// Use it for an intended leak, or for a block whose only pointer is hidden: kept by the kernel,
 /// encoded, or stored in a static that the optimiser removes. The block stays ignored when it is
-/// reallocated. A pointer into no block does nothing.
+/// reallocated. With no tracker, or a pointer into no block, it does nothing. For a `Box`, pass
+/// `&*boxed`: `&boxed` points at the variable, and gets a notice.
 ///
 /// ```
 /// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
@@ -18,18 +24,26 @@ use crate::{runtime, sys, thread};
 /// leakhound::ignore(name);
 /// # }
 /// ```
-///
-/// # Panics
-/// If [`Tracker`](crate::Tracker) is not the global allocator.
 #[track_caller]
 pub fn ignore<T: ?Sized>(pointer: *const T) {
-    runtime::require_tracker();
-    let address = sys::untagged(pointer.addr());
-    thread::local()
+    static HAS_SAID: AtomicBool = AtomicBool::new(false);
+    if !runtime::is_active() {
+        return;
+    }
+    let (local, address) = (thread::local(), sys::untagged(pointer.addr()));
+    let found = local
         .busy(|| TABLE.containing(address).map(|record| TABLE.add_flags(&record, Flags::IGNORED)));
+    let is_local = sys::HAS_SCAN && found.is_none() && local.stack.bounds().contains(&address);
+    if is_local && !HAS_SAID.swap(true, Relaxed) {
+        notice(format_args!(
+            "`ignore` at {} was given a local variable, and did nothing; pass the block: `&*boxed` or `vec.as_ptr()`",
+            std::panic::Location::caller()
+        ));
+    }
 }
 
-/// Runs `body`, and [`ignore`]s all that this thread allocates meanwhile.
+/// Runs `body`, and [`ignore`]s all that this thread allocates meanwhile. With no tracker, it only
+/// runs `body`.
 ///
 /// ```
 /// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
@@ -37,10 +51,6 @@ pub fn ignore<T: ?Sized>(pointer: *const T) {
 /// leakhound::ignoring(|| std::mem::forget(vec![String::from("a known leak")]));
 /// # }
 /// ```
-///
-/// # Panics
-/// If [`Tracker`](crate::Tracker) is not the global allocator.
-#[track_caller]
 pub fn ignoring<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(bool);
 
@@ -50,7 +60,9 @@ pub fn ignoring<T>(body: impl FnOnce() -> T) -> T {
         }
     }
 
-    runtime::require_tracker();
+    if !runtime::is_active() {
+        return body();
+    }
     let _restore = Restore(thread::local().heap.is_ignoring.replace(true));
     body()
 }
@@ -78,15 +90,13 @@ pub struct RootRegion {
 }
 
 impl RootRegion {
-    /// Makes `bytes` bytes from `start` a root. Parts that cannot be read are passed over.
-    ///
-    /// # Panics
-    /// If [`Tracker`](crate::Tracker) is not the global allocator.
-    #[track_caller]
+    /// Makes `bytes` bytes from `start` a root. Parts that cannot be read are passed over. With no
+    /// tracker, it does nothing.
     pub fn new<T>(start: *const T, bytes: usize) -> Self {
-        runtime::require_tracker();
         let region = Self { start: !sys::untagged(start.addr()), bytes };
-        if thread::local().busy(|| REGIONS.lock().push(region.range())).is_err() {
+        if runtime::is_active()
+            && thread::local().busy(|| REGIONS.lock().push(region.range())).is_err()
+        {
             TABLE.note_untracked_block();
         }
         region
@@ -99,6 +109,9 @@ impl RootRegion {
 
 impl Drop for RootRegion {
     fn drop(&mut self) {
+        if !runtime::is_active() {
+            return;
+        }
         thread::local().busy(|| {
             let mut regions = REGIONS.lock();
             if let Some(at) = regions.iter().position(|region| *region == self.range()) {

@@ -97,7 +97,8 @@ mod tests {
         let mut found = Vec::from_iter(cycles.map(|cycle| (cycle.members, cycle.is_source)));
         found.sort();
         assert_eq!(found, [(vec![3, 4, 5], true), (vec![6, 7], false)]);
-        let nodes = |start| Vec::from_iter(shortest_loop(&graph, start).iter().map(|&at| edges[at].0));
+        let nodes =
+            |start| Vec::from_iter(shortest_loop(&graph, start).iter().map(|&at| edges[at].0));
         assert_eq!([3, 5, 0].map(nodes), [vec![3, 4], vec![5, 3, 4], vec![]]);
     }
 

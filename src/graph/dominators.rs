@@ -101,14 +101,17 @@ fn a_dominator_is_the_nearest_node_without_which_there_is_no_path() {
             let mut is_reached = vec![false; nodes];
             let starts = roots.into_iter().filter(|&root| root != left_out);
             starts.clone().for_each(|root| is_reached[root] = true);
-            graph.flood(starts, |_, to| to != left_out && !std::mem::replace(&mut is_reached[to], true));
+            graph.flood(starts, |_, to| {
+                to != left_out && !std::mem::replace(&mut is_reached[to], true)
+            });
             is_reached
         };
         let reached = Vec::from_iter((0..=nodes).map(reached_without));
         let above = |node: usize| {
             Vec::from_iter((0..nodes).filter(|&other| other != node && !reached[other][node]))
         };
-        let nearest = |node| (node, above(node).into_iter().max_by_key(|&other| above(other).len()));
+        let nearest =
+            |node| (node, above(node).into_iter().max_by_key(|&other| above(other).len()));
         let mut found = Vec::from_iter(Dominators::new(&graph, &roots, |_| true).iter());
         found.sort_unstable();
         assert_eq!(found, Vec::from_iter((0..nodes).filter(|&n| reached[nodes][n]).map(nearest)));

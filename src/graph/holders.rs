@@ -73,7 +73,8 @@ impl Holders {
             let class = above.is_none_or(|above| is_holder[above]).then(|| class_of(node, above));
             if let Some((class, kinship)) = class.filter(|it| it.1 != Kinship::Recursive) {
                 *this.sizes.entry(class).or_default() += retained[node];
-                is_holder[node] = above.is_none() || kinship == Kinship::Shared || counts[&class] <= MAX_FIELDS;
+                is_holder[node] =
+                    above.is_none() || kinship == Kinship::Shared || counts[&class] <= MAX_FIELDS;
                 if is_holder[node] {
                     above.inspect(|_| _ = this.all[place].below.insert(class));
                     place = *place_of_class.entry(class).or_insert_with(|| {

@@ -75,7 +75,12 @@ impl Paths {
         self.spread(graph, queue, follows);
     }
 
-    fn spread(&mut self, graph: &Graph<'_>, mut queue: VecDeque<usize>, follows: impl Fn(usize) -> bool) {
+    fn spread(
+        &mut self,
+        graph: &Graph<'_>,
+        mut queue: VecDeque<usize>,
+        follows: impl Fn(usize) -> bool,
+    ) {
         while let Some(from) = queue.pop_front() {
             for edge in graph.edges_of(from) {
                 let to = graph.target(edge);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::cause::Finder;
+use super::known::{self, Verdict};
 use super::typer::Typer;
 use super::{Amount, Block, Group, Kind, Report, Subject, output, suppressed};
 use crate::base::can_allocate;
@@ -19,12 +20,15 @@ const PER_BLOCK: usize = 256;
 const PER_STACK: usize = 1024;
 
 impl Report {
+    /// `counts` says that its leaks will not be reported again, so they use up the baseline.
     pub(crate) fn new(
         may_allocate: &MayAllocate,
         subject: Subject,
         findings: Result<Findings, ScanError>,
+        counts: bool,
     ) -> Self {
-        let report = findings.and_then(|findings| Self::of(may_allocate, subject, &findings));
+        let report =
+            findings.and_then(|findings| Self::of(may_allocate, subject, &findings, counts));
         report.unwrap_or_else(|error| Self::incomplete(subject, error))
     }
 
@@ -32,6 +36,13 @@ impl Report {
     pub(crate) fn incomplete(subject: Subject, error: ScanError) -> Self {
         output::notice_incomplete(error);
         Self { error: Some(error), ..Self::empty(subject) }
+    }
+
+    /// Adds the rules and entries that nothing has matched. Only a whole run can tell those.
+    pub(crate) fn add_unused(&mut self, _: &MayAllocate) {
+        let entries =
+            if config::options().write_baseline { Vec::new() } else { known::unused_entries() };
+        self.unused = self.is_complete().then(|| [suppressed::unused_rules(), entries]);
     }
 
     /// Whether there is memory for a live report of all the stacks that there are.
@@ -49,6 +60,8 @@ impl Report {
             trends: Vec::new(),
             retainers: None,
             graph: None,
+            known: Vec::new(),
+            unused: None,
         }
     }
 
@@ -56,6 +69,7 @@ impl Report {
         may_allocate: &MayAllocate,
         subject: Subject,
         findings: &Findings,
+        counts: bool,
     ) -> Result<Self, ScanError> {
         let blocks = &*findings.blocks;
         // Each stack may have a group and a cause.
@@ -64,36 +78,54 @@ impl Report {
             return Err(ScanError::OutOfMemory);
         }
         let graph = Graph::new(blocks.len(), &findings.pointers.edges);
-        let suppresses = subject.takes_suppressions() && !config::rules().is_empty();
-        let needs_stack = |status| suppresses || status != Status::OthersLeak;
-        let stacks = Stacks::resolve(
-            may_allocate,
-            blocks
-                .iter()
-                .filter(|found| needs_stack(found.status))
-                .map(|found| found.record.stack()),
-        );
-        let (is_hidden, used_rules) = match suppresses {
-            true if !stacks.are_resolved => return Err(ScanError::NoSymbols),
-            true => suppressed::apply(blocks, &graph, &stacks),
-            false => (vec![false; blocks.len()], Vec::new()),
+        let (mut is_hidden, used_rules) =
+            match subject.takes_suppressions() && !config::rules().is_empty() {
+                true => suppressed::apply(may_allocate, blocks, &graph)?,
+                false => (vec![false; blocks.len()], Vec::new()),
+            };
+        let shown = blocks
+            .iter()
+            .zip(&is_hidden)
+            .filter(|(it, hidden)| it.status != Status::OthersLeak && !**hidden);
+        let stacks = Stacks::resolve(may_allocate, shown.map(|(found, _)| found.record.stack()));
+        let leaked = |is_hidden: &[bool]| {
+            Vec::from_iter(
+                blocks
+                    .iter()
+                    .zip(is_hidden)
+                    .map(|(it, hidden)| it.status == Status::Leaked && !hidden),
+            )
         };
-
-        let leaked = Vec::from_iter(
-            blocks
-                .iter()
-                .zip(&is_hidden)
-                .map(|(found, hidden)| found.status == Status::Leaked && !hidden),
-        );
-        let is_direct = graph.direct_leaks(&leaked);
         let finder = Finder { findings, graph: &graph, stacks: &stacks };
-        let sources = finder.sources(&leaked);
-        let reads_types = !sources.is_empty() && stacks.are_resolved && config::options().reads_types();
+        let sources = finder.sources(&leaked(&is_hidden));
+
+        let verdicts = match config::baseline().filter(|_| !sources.is_empty()) {
+            Some(_) if !stacks.are_resolved => return Err(ScanError::NoSymbols),
+            Some((_, baseline)) => known::judge(baseline, &finder, &sources, counts),
+            None => vec![Verdict::New { allowed: 0 }; sources.len()],
+        };
+        let (mut new, mut known) = (Vec::new(), Vec::new());
+        let mut may_be_known = leaked(&is_hidden);
+        for (source, verdict) in sources.into_iter().zip(verdicts) {
+            source.members.iter().for_each(|&member| may_be_known[member] = false);
+            match verdict {
+                Verdict::Known => known.extend(source.members),
+                Verdict::New { allowed } => new.push((source, allowed)),
+            }
+        }
+        graph.flood(known.clone(), |_, to| {
+            std::mem::take(&mut may_be_known[to]).then(|| known.push(to)).is_some()
+        });
+        known.iter().for_each(|&node| is_hidden[node] = true);
+
+        let reads_types = !new.is_empty() && stacks.are_resolved && config::options().reads_types();
         let types = reads_types.then(|| Types::lock(may_allocate)).flatten();
         let record = |node: usize| blocks[node].record;
         let mut typer = Typer::new(types, (&graph, &findings.pointers), &record, Peek::new());
-        let causes = finder.causes(&sources, &mut typer);
+        let causes = finder.causes(&new, &mut typer);
+        drop(typer);
 
+        let is_direct = graph.direct_leaks(&leaked(&is_hidden));
         let kind_of = |at: usize| match blocks[at].status {
             _ if is_hidden[at] => None,
             Status::Leaked if is_direct[at] => Some(Kind::Direct),
@@ -102,7 +134,13 @@ impl Report {
             Status::Live => Some(Kind::Live),
             Status::OthersLeak => None,
         };
-        Ok(Self { groups: group(findings, &stacks, kind_of), causes, used_rules, ..Self::empty(subject) })
+        Ok(Self {
+            groups: group(findings, &stacks, kind_of),
+            causes,
+            used_rules,
+            known: known.into_iter().map(record).collect(),
+            ..Self::empty(subject)
+        })
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Cause {
     pub(super) owned: Vec<Site>,
     pub(super) bytes: usize,
     pub(super) blocks: usize,
+    /// How many of those the baseline allows.
+    pub(super) allowed: usize,
 }
 
 impl Cause {
@@ -107,10 +109,11 @@ impl Cause {
         self.origin.to_string()
     }
 
-    /// A line for a suppression file that hides this cause, if a stack was recorded for it.
+    /// A line for a suppression file that hides this cause, and any other that has its site. There is
+    /// none if that function has no exact name.
     #[must_use]
     pub fn suppression(&self) -> Option<String> {
-        Some(format!("leak:{}", self.stack.pattern()?))
+        Some(format!("leak:@{}", self.stack.site()?))
     }
 }
 
@@ -129,9 +132,11 @@ impl Finder<'_> {
         graph::find_sources(self.graph, leaked, |members| self.shape_of(members), age_of)
     }
 
-    /// The largest comes first.
-    pub fn causes(&self, sources: &[Source], typer: &mut Typer<'_>) -> Vec<Cause> {
-        let mut causes = Vec::from_iter(sources.iter().map(|source| self.describe(source, typer)));
+    /// Each source comes with the blocks that the baseline allows it. The largest cause is first.
+    pub fn causes(&self, sources: &[(Source, usize)], typer: &mut Typer<'_>) -> Vec<Cause> {
+        let mut causes = Vec::from_iter(
+            sources.iter().map(|(source, allowed)| self.describe(source, *allowed, typer)),
+        );
         causes.sort_by_key(|cause| (Reverse(cause.bytes), cause.origin.number));
         causes
     }
@@ -171,23 +176,30 @@ impl Finder<'_> {
         source.oldest.iter().copied().min_by_key(|&node| self.rank(node)).unwrap_or_default()
     }
 
-    fn describe(&self, source: &Source, typer: &mut Typer<'_>) -> Cause {
+    fn describe(&self, source: &Source, allowed: usize, typer: &mut Typer<'_>) -> Cause {
         let (anchor, oldest) = (self.anchor(source), &source.oldest);
-        let is_part = |node| oldest.binary_search(&node).or(source.owned.binary_search(&node)).is_ok();
+        let is_part =
+            |node| oldest.binary_search(&node).or(source.owned.binary_search(&node)).is_ok();
         for &node in [anchor].iter().chain(oldest.iter().take(64)) {
             typer.spread(node, MAX_TYPED_EDGES, is_part);
         }
         let mut edges = self.find_loop(oldest, typer);
         let mut on_loop = Vec::from_iter(edges.iter().map(|&edge| self.graph.source(edge)));
         on_loop.sort_unstable();
-        let others = oldest.iter().copied().filter(|it| !edges.is_empty() && on_loop.binary_search(it).is_err());
+        let others = oldest
+            .iter()
+            .copied()
+            .filter(|it| !edges.is_empty() && on_loop.binary_search(it).is_err());
         let other_members = self.sites(others, typer);
         let omitted = path::keep_ends(&mut edges);
 
         let member = |typer: &mut Typer<'_>, node| {
             Member::new(typer, node, self.origin(node).number, self.size(node), self.stack(node))
         };
-        let nodes = edges.iter().map(|&edge| self.graph.source(edge)).chain(edges.is_empty().then_some(anchor));
+        let nodes = edges
+            .iter()
+            .map(|&edge| self.graph.source(edge))
+            .chain(edges.is_empty().then_some(anchor));
         Cause {
             count: source.count,
             size: oldest.len(),
@@ -200,6 +212,7 @@ impl Finder<'_> {
                 target: member(typer, self.graph.target(edge)),
             })),
             omitted,
+            allowed,
             other_members,
             owned: self.sites(source.owned.iter().copied(), typer),
             bytes: source.members.iter().chain(&source.owned).map(|&node| self.size(node)).sum(),
@@ -208,9 +221,12 @@ impl Finder<'_> {
     }
 
     fn other_fields(&self, edge: usize, typer: &Typer<'_>) -> Vec<Arc<str>> {
-        let is_alike = |&other: &usize| self.graph.target(other) == self.graph.target(edge) && typer.is_strong(other);
+        let is_alike = |&other: &usize| {
+            self.graph.target(other) == self.graph.target(edge) && typer.is_strong(other)
+        };
         let alike = self.graph.edges_of(self.graph.source(edge)).filter(is_alike);
-        let mut fields = BTreeSet::from_iter(alike.filter_map(|other| typer.link(other).field.clone()));
+        let mut fields =
+            BTreeSet::from_iter(alike.filter_map(|other| typer.link(other).field.clone()));
         fields.retain(|field| !field.is_empty() && Some(field) != typer.link(edge).field.as_ref());
         fields.into_iter().collect()
     }
@@ -223,19 +239,25 @@ impl Finder<'_> {
         if let &[only] = members {
             // Other blocks point into themselves for no fault, as a future does.
             let is_shared = typer.type_of(only).is_some_and(|it| it.is_shared());
-            let holds = |edge: &usize| is_shared && typer.is_strong(*edge) && typer.link(*edge).field.is_some();
+            let holds = |edge: &usize| {
+                is_shared && typer.is_strong(*edge) && typer.link(*edge).field.is_some()
+            };
             return edges.into_iter().find(holds).into_iter().collect();
         }
         edges.sort_by_key(|&edge| (self.graph.source(edge), !typer.is_strong(edge)));
         let strong = Vec::from_iter(edges.iter().copied().filter(|&edge| typer.is_strong(edge)));
-        let pair = |&edge: &usize| Some((place(self.graph.source(edge))?, place(self.graph.target(edge))?));
-        let [pairs, strong_pairs] = [&edges, &strong].map(|edges| Vec::from_iter(edges.iter().filter_map(pair)));
+        let pair = |&edge: &usize| {
+            Some((place(self.graph.source(edge))?, place(self.graph.target(edge))?))
+        };
+        let [pairs, strong_pairs] =
+            [&edges, &strong].map(|edges| Vec::from_iter(edges.iter().filter_map(pair)));
         let strong_graph = Graph::new(members.len(), &strong_pairs);
 
         let is_inner = |at: usize| typer.type_of(members[at]).is_some_and(|it| it.is_inner);
         let rank = |&at: &usize| (is_inner(at), self.rank(members[at]));
         let all = vec![true; members.len()];
-        let in_cycles = graph::cycles(&strong_graph, &all, &[]).into_iter().flat_map(|it| it.members);
+        let in_cycles =
+            graph::cycles(&strong_graph, &all, &[]).into_iter().flat_map(|it| it.members);
         // The nodes of one B-tree point at each other, which is no fault.
         let (graph, edges, start) = match in_cycles.filter(|&at| !is_inner(at)).min_by_key(rank) {
             Some(start) => (strong_graph, &strong, start),

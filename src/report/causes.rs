@@ -1,5 +1,6 @@
 //! The format `causes`, and the wording of a cause.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
@@ -23,14 +24,28 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     let (count, bytes_leaked) = (Count(causes.len(), "cause"), Count(bytes, "leaked byte"));
     writeln!(out, "leakhound: {count} of {bytes_leaked} in {}", Count(blocks, "block"))?;
     let shown = options.shown_of(causes.len());
+    let mut sites = BTreeMap::<_, usize>::new();
+    causes
+        .iter()
+        .filter_map(|cause| cause.stack.site())
+        .for_each(|site| *sites.entry(site).or_default() += 1);
     for (place, cause) in (1..).zip(&causes[..shown]) {
         writeln!(out, "{place}. {cause}")?;
+        if let Some(others @ 1..) = cause.stack.site().map(|site| sites[site] - 1) {
+            writeln!(
+                out,
+                "             That rule also hides {} from this function.",
+                Count(others, "other cause")
+            )?;
+        }
     }
     if shown < causes.len() {
         writeln!(out, "Omitting {}.", Count(causes.len() - shown, "more cause"))?;
     }
-    if causes.iter().any(|cause| cause.stack.is_stripped()) && options.symbolize {
-        writeln!(out, "For names, build with `strip = false`; for types too, with `debug = true`.")?;
+    if options.symbolize
+        && causes.iter().any(|it| it.stack.depth() != 0 && it.stack.site().is_none())
+    {
+        writeln!(out, "For full names and types, build with `debug = true` and `strip = false`.")?;
     }
     match blocks - causes.iter().map(Cause::blocks).sum::<usize>() {
         0 => Ok(()),
@@ -49,7 +64,18 @@ impl fmt::Display for Cause {
         writer.edges(f, &self.edges, self.omitted, true)?;
         if !self.edges.iter().all(Edge::is_strong) {
             let first = self.members[0].number;
-            write!(f, "\n     No loop of strong pointers holds {{{first}}}, so its own owner was lost.")?;
+            write!(
+                f,
+                "\n     No loop of strong pointers holds {{{first}}}, so its own owner was lost."
+            )?;
+        }
+        if self.allowed != 0 {
+            write!(
+                f,
+                "\n     The baseline allows {}, and this has {}.",
+                Count(self.allowed, "block"),
+                self.blocks
+            )?;
         }
         if self.stack.is_cut() {
             write!(f, "\n     Its stack is cut, at a function that has no unwind tables.")?;
@@ -60,7 +86,9 @@ impl fmt::Display for Cause {
         match self.suppression() {
             Some(rule) => write!(f, "\n   suppress: {}", Escaped(&rule)),
             None if self.stack.depth() == 0 => write!(f, "\n   stacks:   {HOW_TO_GET_STACKS}"),
-            None => Ok(()),
+            None => {
+                write!(f, "\n   No exact rule can be given, since its function has no full name.")
+            }
         }
     }
 }

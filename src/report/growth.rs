@@ -45,14 +45,20 @@ fn limit(options: &Options, default: usize) -> usize {
 
 impl Report {
     /// The live report with this `number`. Its groups are the stacks that have grown since the last.
-    pub(crate) fn of_growth(may_allocate: &MayAllocate, number: u64, now: ByStack, history: &mut History) -> Self {
+    pub(crate) fn of_growth(
+        may_allocate: &MayAllocate,
+        number: u64,
+        now: ByStack,
+        history: &mut History,
+    ) -> Self {
         let options = config::options();
         let growth = |id: &StackId, amount: &Amount| {
             let bytes = |then: &ByStack| then.get(id).map_or(0, |then| then.bytes);
             let [first, last] = history.stacks.as_ref()?.each_ref().map(bytes);
             Some(Growth::new([first, last, amount.bytes]))
         };
-        let mut all = Vec::from_iter(now.iter().map(|(id, amount)| (growth(id, amount), *amount, *id)));
+        let mut all =
+            Vec::from_iter(now.iter().map(|(id, amount)| (growth(id, amount), *amount, *id)));
         let mut grown = Vec::from_iter(all.iter().filter_map(|&(growth, amount, id)| {
             let bytes = growth.map_or(amount.bytes, |growth| growth.since_last.max(0) as usize);
             (bytes != 0).then_some((id, amount, bytes))
@@ -70,7 +76,9 @@ impl Report {
         all.truncate(trends);
         let shown = grown[..groups].iter().map(|it| it.0).chain(all.iter().map(|it| it.2));
         let stacks = Stacks::resolve(may_allocate, shown);
-        let mut types = (options.reads_types() && stacks.are_resolved && trends != 0).then(|| Types::lock(may_allocate)).flatten();
+        let mut types = (options.reads_types() && stacks.are_resolved && trends != 0)
+            .then(|| Types::lock(may_allocate))
+            .flatten();
         let trends = all.into_iter().map(|(growth, amount, id)| {
             let stack = stacks.get(id).clone();
             let typed = types.as_mut().and_then(|types| {
@@ -80,21 +88,33 @@ impl Report {
             (growth, Site { blocks: amount.blocks, bytes: amount.bytes, type_name, stack })
         });
         let trends = trends.collect();
-        let group = |(id, amount, bytes)| Group { growth: Some(bytes), ..Group::live(amount, stacks.get(id)) };
+        let group = |(id, amount, bytes)| Group {
+            growth: Some(bytes),
+            ..Group::live(amount, stacks.get(id))
+        };
         let groups = grown.into_iter().map(group).collect();
         remember(&mut history.stacks, now);
         Self { groups, trends, ..Self::empty(Subject::Growth { number }) }
     }
 
     /// All that is live, and who holds it.
-    pub(crate) fn of_snapshot(may_allocate: &MayAllocate, snapshot: Result<Snapshot, ScanError>) -> Self {
+    pub(crate) fn of_snapshot(
+        may_allocate: &MayAllocate,
+        snapshot: Result<Snapshot, ScanError>,
+    ) -> Self {
         let mut report = Self::empty(Subject::Held);
         let outcome = snapshot.and_then(|snapshot| {
             report.analyse(may_allocate, &snapshot, &mut History::default(), true)?;
             let mut by_stack = ByStack::new();
-            snapshot.records.iter().for_each(|it| by_stack.entry(it.stack()).or_default().add(it.size()));
+            snapshot
+                .records
+                .iter()
+                .for_each(|it| by_stack.entry(it.stack()).or_default().add(it.size()));
             let stacks = Stacks::resolve(may_allocate, by_stack.keys().copied());
-            report.groups = by_stack.into_iter().map(|(id, amount)| Group::live(amount, stacks.get(id))).collect();
+            report.groups = by_stack
+                .into_iter()
+                .map(|(id, amount)| Group::live(amount, stacks.get(id)))
+                .collect();
             report.groups.sort_by_key(|group| Reverse(group.bytes()));
             Ok(())
         });
@@ -130,7 +150,8 @@ impl Report {
             Root::ThreadLocal { offset, .. } => types.as_mut()?.thread_local_at(offset),
             _ => None,
         }));
-        let (graph, record) = (Graph::new(records.len(), &snapshot.pointers.edges), |node| records[node]);
+        let (graph, record) =
+            (Graph::new(records.len(), &snapshot.pointers.edges), |node| records[node]);
         let types = types.filter(|_| options.types);
         let typer = Typer::new(types, (&graph, &snapshot.pointers), &record, None);
         let mut live = LiveGraph::new(may_allocate, (snapshot, &graph), typer, variables);
@@ -158,13 +179,23 @@ pub fn write_trends(report: &Report, number: u64, out: &mut dyn Write) -> io::Re
         false => "what has grown",
     };
     writeln!(out, "leakhound: live report {number}: {what}")?;
-    for (place, (growth, site)) in (1..).zip(&report.trends).filter(|_| report.retainers.is_none()) {
+    for (place, (growth, site)) in (1..).zip(&report.trends).filter(|_| report.retainers.is_none())
+    {
         write!(out, "{place}. ")?;
         growth.iter().try_for_each(|growth| write!(out, "{growth}\n     "))?;
         writeln!(out, "{site}")?;
-        let Some(first) = site.stack.first_outside_std().filter(|_| !site.stack.is_stripped()) else { continue };
-        let caller = site.stack.users_frame().filter(|&it| it != first).or_else(|| site.stack.caller_of(first));
-        caller.iter().try_for_each(|it| writeln!(out, "     called from {}", path::describe(it)))?;
+        let Some(first) = site.stack.first_outside_std().filter(|_| !site.stack.is_stripped())
+        else {
+            continue;
+        };
+        let caller = site
+            .stack
+            .users_frame()
+            .filter(|&it| it != first)
+            .or_else(|| site.stack.caller_of(first));
+        caller
+            .iter()
+            .try_for_each(|it| writeln!(out, "     called from {}", path::describe(it)))?;
     }
     Ok(())
 }

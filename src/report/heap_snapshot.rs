@@ -63,7 +63,8 @@ impl HeapSnapshot {
         for root in paths.roots.iter().map(|&root| &live.roots[root]) {
             by_root[root.name].push([this.link(&root.link), (first_block + root.target) as u32]);
         }
-        let mut is_listed = Vec::from_iter((0..graph.len()).map(|node| paths.last_step(node).is_some()));
+        let mut is_listed =
+            Vec::from_iter((0..graph.len()).map(|node| paths.last_step(node).is_some()));
         let is_direct = graph.direct_leaks(&Vec::from_iter(is_listed.iter().map(|it| !it)));
         for node in (0..graph.len()).filter(|&node| is_direct[node]).chain(0..graph.len()) {
             if !std::mem::replace(&mut is_listed[node], true) {
@@ -71,8 +72,10 @@ impl HeapSnapshot {
                 graph.flood([node], |_, to| !std::mem::replace(&mut is_listed[to], true));
             }
         }
-        let tops = Vec::from_iter((1..).zip(&by_root).filter(|it| !it.1.is_empty()).map(|it| [0, it.0]));
-        let names = [""].into_iter().chain(live.root_names.iter().map(String::as_str)).chain(["(leaked)"]);
+        let tops =
+            Vec::from_iter((1..).zip(&by_root).filter(|it| !it.1.is_empty()).map(|it| [0, it.0]));
+        let names =
+            [""].into_iter().chain(live.root_names.iter().map(String::as_str)).chain(["(leaked)"]);
         for (name, edges) in names.zip([&tops].into_iter().chain(&by_root)) {
             let node = [this.string(name), 2 * this.nodes.len() as u32 + 1, 0, edges.len() as u32];
             this.nodes.push(node);
@@ -83,18 +86,21 @@ impl HeapSnapshot {
         let stacks = Stacks::resolve(live.may_allocate, untyped.map(|node| live.stack_id(node)));
         let mut names = BTreeMap::new();
         for (node, record) in live.snapshot.records.iter().enumerate() {
-            let name = *names.entry(live.typer.type_id(node).ok_or(record.stack())).or_insert_with(|| {
-                let stack = stacks.get(record.stack());
-                match path::type_name(&mut live.typer, node, stack) {
-                    Some(name) => this.string(&name),
-                    None => this.string(&format!("a block from {}", path::site_of(stack))),
-                }
-            });
+            let name =
+                *names.entry(live.typer.type_id(node).ok_or(record.stack())).or_insert_with(|| {
+                    let stack = stacks.get(record.stack());
+                    match path::type_name(&mut live.typer, node, stack) {
+                        Some(name) => this.string(&name),
+                        None => this.string(&format!("a block from {}", path::site_of(stack))),
+                    }
+                });
             // A block keeps its id from one snapshot to the next, so that DevTools can compare them.
             let id = 2 * (live.snapshot.ranges.origin(record.id).number % (1 << 30)) as u32;
             let size = u32::try_from(record.size()).unwrap_or(u32::MAX);
             this.nodes.push([name, id, size, graph.edges_of(node).len() as u32]);
-            let edge = |edge| [live.typer.link_place(edge) as u32, (first_block + graph.target(edge)) as u32];
+            let edge = |edge| {
+                [live.typer.link_place(edge) as u32, (first_block + graph.target(edge)) as u32]
+            };
             this.edges.extend(graph.edges_of(node).map(edge));
         }
         this
@@ -108,7 +114,8 @@ impl HeapSnapshot {
     }
 
     fn link(&mut self, link: &Link) -> u32 {
-        let field = link.field.as_deref().map(|it| it.trim_start_matches('.')).filter(|it| !it.is_empty());
+        let field =
+            link.field.as_deref().map(|it| it.trim_start_matches('.')).filter(|it| !it.is_empty());
         let name = self.string(field.unwrap_or("(pointer)"));
         self.links.push([if link.hold == Hold::Strong { PROPERTY } else { WEAK }, name]);
         self.links.len() as u32 - 1
@@ -116,7 +123,10 @@ impl HeapSnapshot {
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (nodes, edges) = (self.nodes.len(), self.edges.len());
-        write!(out, r#"{{"snapshot":{{"meta":{{{META}}},"node_count":{nodes},"edge_count":{edges},"#)?;
+        write!(
+            out,
+            r#"{{"snapshot":{{"meta":{{{META}}},"node_count":{nodes},"edge_count":{edges},"#
+        )?;
         write!(out, "\"trace_function_count\":0}},\n\"nodes\":[")?;
         let comma = |at| if at == 0 { "" } else { "," };
         for (at, [name, id, size, edges]) in self.nodes.iter().enumerate() {

@@ -31,7 +31,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     object.value("subject", subject);
     object.value("pid", std::process::id());
     object.value("complete", report.is_complete());
-    object.value("incomplete_reason", report.error.map(|error| error.to_string()).as_deref());
+    object.value("incomplete_reason", report.incomplete_reason());
     object.value("sampled", options.samples());
     write_size(&mut object, report.bytes(), report.blocks());
     write_list(object.array("groups"), groups, |object, group| write_group(object, group, options));
@@ -41,6 +41,9 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
         write_size(object, rule.bytes, rule.blocks);
     });
     write_list(object.array("retainers"), report.retainers(), write_retainer);
+    for (name, at) in [("unused_rules", 0), ("unused_entries", 1)] {
+        object.value(name, report.unused.as_ref().map(|unused| &unused[at]));
+    }
     object.end();
     writeln!(out, "{text}")
 }
@@ -121,7 +124,8 @@ fn write_site(object: &mut JSONObjectWriter<'_>, site: &Site) {
 
 fn write_origin(object: &mut JSONObjectWriter<'_>, type_name: Option<&str>, stack: &Stack) {
     object.value("type", type_name);
-    match stack.users_frame().or_else(|| stack.first_outside_std()).filter(|_| !stack.is_stripped()) {
+    match stack.users_frame().or_else(|| stack.first_outside_std()).filter(|_| !stack.is_stripped())
+    {
         Some(frame) => write_frame(&mut object.object("site"), frame),
         None => object.value("site", json_writer::NULL),
     }

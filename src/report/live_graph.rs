@@ -44,13 +44,26 @@ impl<'a> LiveGraph<'a> {
         typer: Typer<'a>,
         variables: Vec<Option<Variable>>,
     ) -> Self {
-        let mut this = Self { may_allocate, snapshot, graph, typer, roots: Vec::new(), root_names: Vec::new() };
+        let mut this = Self {
+            may_allocate,
+            snapshot,
+            graph,
+            typer,
+            roots: Vec::new(),
+            root_names: Vec::new(),
+        };
         let stack_of = |address| thread::local().busy(|| stack::intern(&[address]));
-        let frame_of = |root: &Root| if let Root::Stack { frame, .. } = root { *frame } else { None };
-        let stacks = Stacks::resolve(may_allocate, snapshot.roots.iter().filter_map(|it| frame_of(&it.0)).map(stack_of));
+        let frame_of =
+            |root: &Root| if let Root::Stack { frame, .. } = root { *frame } else { None };
+        let stacks = Stacks::resolve(
+            may_allocate,
+            snapshot.roots.iter().filter_map(|it| frame_of(&it.0)).map(stack_of),
+        );
         let mut threads = BTreeMap::new();
         let mut thread_name = |serial| {
-            let name = || snapshot.ranges.name_of_thread(serial).map_or(format!("T{serial}"), str::to_owned);
+            let name = || {
+                snapshot.ranges.name_of_thread(serial).map_or(format!("T{serial}"), str::to_owned)
+            };
             threads.entry(serial).or_insert_with(name).clone()
         };
         let mut places = BTreeMap::new();
@@ -61,11 +74,18 @@ impl<'a> LiveGraph<'a> {
                 (Root::ThreadLocal { thread, .. }, Some(variable)) => {
                     format!("the thread-local {} of thread {}", variable.name, thread_name(thread))
                 }
-                (Root::ThreadLocal { thread, .. }, None) => format!("a thread-local of thread {}", thread_name(thread)),
+                (Root::ThreadLocal { thread, .. }, None) => {
+                    format!("a thread-local of thread {}", thread_name(thread))
+                }
                 (Root::Stack { thread, frame }, _) => {
-                    let frame = frame.and_then(|frame| stacks.get(stack_of(frame)).innermost_function());
+                    let frame =
+                        frame.and_then(|frame| stacks.get(stack_of(frame)).innermost_function());
                     let place = frame.map(|frame| format!(", in {}", path::describe(frame)));
-                    format!("the stack of thread {}{}", thread_name(thread), place.unwrap_or_default())
+                    format!(
+                        "the stack of thread {}{}",
+                        thread_name(thread),
+                        place.unwrap_or_default()
+                    )
                 }
                 (Root::Ignored, _) => "an intended leak".to_owned(),
             };
@@ -97,7 +117,8 @@ impl<'a> LiveGraph<'a> {
     fn holders(&self, paths: &Paths) -> Holders {
         let roots = Vec::from_iter(paths.roots.iter().map(|&root| self.roots[root].target));
         let follows = |edge| {
-            self.typer.is_strong(edge) || paths.last_step(self.graph.target(edge)) == Some(Step::Edge(edge))
+            self.typer.is_strong(edge)
+                || paths.last_step(self.graph.target(edge)) == Some(Step::Edge(edge))
         };
         let dominators = Dominators::new(self.graph, &roots, follows);
 
@@ -116,7 +137,10 @@ impl<'a> LiveGraph<'a> {
             let (way, kinship) = match (paths.last_step(node), above) {
                 (Some(Step::Edge(edge)), Some(above)) if self.graph.source(edge) == above => {
                     let is_recursive = label(above) == label(node);
-                    (fields[self.typer.link_place(edge)], if is_recursive { Kinship::Recursive } else { Kinship::Owned })
+                    (
+                        fields[self.typer.link_place(edge)],
+                        if is_recursive { Kinship::Recursive } else { Kinship::Owned },
+                    )
                 }
                 (Some(Step::Root(root)), _) if self.roots[root].is_variable => {
                     let root = &self.roots[root];
@@ -124,22 +148,35 @@ impl<'a> LiveGraph<'a> {
                 }
                 _ => (0, Kinship::Shared),
             };
-            let mix = |sum: u64, part: u64| (sum.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            let mix = |sum: u64, part: u64| {
+                (sum.rotate_left(23) ^ part).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            };
             ([above.map_or(0, label), way, label(node)].into_iter().fold(1, mix), kinship)
         };
-        Holders::new(&dominators, self.graph.len(), |node| self.snapshot.records[node].size(), class_of)
+        Holders::new(
+            &dominators,
+            self.graph.len(),
+            |node| self.snapshot.records[node].size(),
+            class_of,
+        )
     }
 
     /// At most `limit` of the largest. With the sizes of the `earlier` reports, the first and the last,
     /// they are those that have grown most. It also returns the sizes now.
-    pub fn retainers(&mut self, paths: &Paths, earlier: Option<[&Sizes; 2]>, limit: usize) -> (Vec<Retainer>, Sizes) {
+    pub fn retainers(
+        &mut self,
+        paths: &Paths,
+        earlier: Option<[&Sizes; 2]>,
+        limit: usize,
+    ) -> (Vec<Retainer>, Sizes) {
         let (holders, records) = (self.holders(paths), &self.snapshot.records);
         let growth = |at: usize| {
             let sizes = earlier.map(|[first, last]| [first, last, &holders.sizes])?;
             Some(Growth::new(sizes.map(|sizes| holders.all[at].bytes_in(sizes))))
         };
         let mut chosen = Vec::from_iter((0..holders.all.len()).map(|at| (growth(at), at)));
-        chosen.retain(|(growth, _)| growth.is_none_or(|it| it.since_first > 0 || it.since_last > 0));
+        chosen
+            .retain(|(growth, _)| growth.is_none_or(|it| it.since_first > 0 || it.since_last > 0));
         chosen.sort_by_key(|&(growth, at)| Reverse((growth, holders.all[at].bytes)));
         chosen.truncate(limit);
 
@@ -155,7 +192,8 @@ impl<'a> LiveGraph<'a> {
             let (root, mut edges) = paths.to(self.graph, holders.all[at].largest)?;
             let omitted = path::keep_ends(&mut edges);
             let first = (self.roots[root].link.clone(), self.roots[root].target);
-            let rest = edges.iter().map(|&edge| (self.typer.link(edge).clone(), self.graph.target(edge)));
+            let rest =
+                edges.iter().map(|&edge| (self.typer.link(edge).clone(), self.graph.target(edge)));
             let steps = Vec::from_iter([first].into_iter().chain(rest));
             Some((growth, &holders.all[at], root, steps, omitted, *contents[&at].values().max()?))
         }));
@@ -168,7 +206,14 @@ impl<'a> LiveGraph<'a> {
             let type_name = path::type_name(&mut self.typer, example, &stack);
             Retainer {
                 root: self.root_names[self.roots[root].name].clone(),
-                path: steps.into_iter().map(|(link, node)| Edge { link, also: Vec::new(), target: self.member(node, &stacks) }).collect(),
+                path: steps
+                    .into_iter()
+                    .map(|(link, node)| Edge {
+                        link,
+                        also: Vec::new(),
+                        target: self.member(node, &stacks),
+                    })
+                    .collect(),
                 omitted,
                 count: holder.count,
                 bytes: holder.bytes,

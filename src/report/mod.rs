@@ -9,6 +9,7 @@ mod growth;
 mod heap_error;
 mod heap_snapshot;
 mod json;
+mod known;
 mod live_graph;
 mod lsan;
 mod output;
@@ -27,7 +28,8 @@ pub use cause::Cause;
 pub use growth::{ByStack, History};
 pub use heap_error::print_heap_error;
 use heap_snapshot::HeapSnapshot;
-pub use output::{notice_incomplete, print_break};
+pub use known::write_baseline;
+pub use output::{has_been_incomplete, notice_incomplete, print_break};
 use path::Site;
 pub use path::{Edge, Member};
 use retainer::Growth;
@@ -61,6 +63,10 @@ pub struct Report {
     /// `None` if they were not looked for.
     retainers: Option<Vec<Retainer>>,
     graph: Option<Arc<HeapSnapshot>>,
+    /// The leaks that the baseline hides.
+    known: Vec<Record>,
+    /// The rules, and the entries of the baseline, that matched nothing in the whole run.
+    unused: Option<[Vec<String>; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +156,12 @@ impl Report {
         self.error.is_none()
     }
 
+    /// Why it is not [complete](Self::is_complete), in words that may improve between releases.
+    #[must_use]
+    pub fn incomplete_reason(&self) -> Option<&'static str> {
+        self.error.map(ScanError::reason)
+    }
+
     /// Its groups, in the order of their kinds, and then largest first.
     #[must_use]
     pub fn groups(&self) -> &[Group] {
@@ -209,7 +221,9 @@ impl Report {
         let has_only_leaks = self.groups.iter().all(|group| group.kind.is_leak());
         match (format, self.subject) {
             (Format::Lsan | Format::Crt | Format::Causes, Subject::Held) => {}
-            (Format::Causes, Subject::Growth { number }) => growth::write_trends(self, number, &mut out)?,
+            (Format::Causes, Subject::Growth { number }) => {
+                growth::write_trends(self, number, &mut out)?
+            }
             (Format::Causes, _) if has_only_leaks || self.retainers.is_some() => {
                 suppressed::write_table(&self.used_rules, options, &mut out)?;
                 causes::write(self, options, &mut out)?;
@@ -220,7 +234,9 @@ impl Report {
             }
             (Format::Crt, _) => crt::write(self, &mut out)?,
             (Format::HeapSnapshot, _) => {
-                return Err(io::Error::other("this report has no graph; `leakhound::retainers` makes one"));
+                return Err(io::Error::other(
+                    "this report has no graph; `leakhound::retainers` makes one",
+                ));
             }
             (Format::Json, _) => json::write(self, options, &mut out)?,
             #[cfg(feature = "profile")]
@@ -256,7 +272,11 @@ impl Report {
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = &Record> {
-        self.groups.iter().flat_map(|group| &group.members).map(|block| &block.record)
+        self.groups
+            .iter()
+            .flat_map(|group| &group.members)
+            .map(|block| &block.record)
+            .chain(&self.known)
     }
 }
 

@@ -16,9 +16,15 @@ use crate::sys::{self, Stream};
 use crate::table::Record;
 use crate::thread::{self, MayAllocate, Origin};
 
+/// A bit for each reason that has been given.
+static GIVEN: AtomicU32 = AtomicU32::new(0);
+
+pub fn has_been_incomplete() -> bool {
+    GIVEN.load(Relaxed) != 0
+}
+
 /// Each reason is given once, so that a suite of checks does not flood its log.
 pub fn notice_incomplete(error: ScanError) {
-    static GIVEN: AtomicU32 = AtomicU32::new(0);
     let bit = 1 << error as u32;
     if GIVEN.fetch_or(bit, Relaxed) & bit == 0 {
         notice(format_args!("the leak check is incomplete: {error}"));
@@ -113,12 +119,13 @@ fn publish(
     render: impl Fn(Format, bool) -> io::Result<Vec<u8>>,
 ) {
     let send = |is_terminal: bool, store: &dyn Fn(Writes<'_>) -> io::Result<()>| match graph {
-        _ if is_terminal && !format.is_for_terminals() => {
-            Err(io::Error::other("the format is binary or huge, and this is a terminal; set log_path"))
-        }
+        _ if is_terminal && !format.is_for_terminals() => Err(io::Error::other(
+            "the format is binary or huge, and this is a terminal; set log_path",
+        )),
         Some(graph) => store(&|out| graph.write(out)),
-        None => render(format, wants_color(is_terminal))
-            .and_then(|bytes| if bytes.is_empty() { Ok(()) } else { store(&|out| out.write_all(&bytes)) }),
+        None => render(format, wants_color(is_terminal)).and_then(|bytes| {
+            if bytes.is_empty() { Ok(()) } else { store(&|out| out.write_all(&bytes)) }
+        }),
     };
     let to_stream = |stream: Stream| {
         send(!sys::is_sandboxed() && stream.is_terminal(), &|write| {
@@ -159,16 +166,42 @@ impl Report {
     /// A clean exit prints nothing, in any format.
     pub(crate) fn publish(&self, _: &MayAllocate) {
         let format = config::options().format;
-        let tag = if let Subject::Growth { number } = self.subject { format!(".{number}") } else { String::new() };
-        let says_incomplete = format == Format::Json && !self.is_complete();
+        let tag = if let Subject::Growth { number } = self.subject {
+            format!(".{number}")
+        } else {
+            String::new()
+        };
+        let has_unused = self.unused.iter().flatten().any(|list| !list.is_empty());
+        let says_more = format == Format::Json
+            && (!self.is_complete() || has_unused || config::options().report_clean);
         let lists_rules = !self.used_rules.is_empty() && !format.is_document();
-        if !self.is_empty() || !tag.is_empty() || says_incomplete || lists_rules {
+        if !self.is_empty() || !tag.is_empty() || says_more || lists_rules {
             self.publish_as(format, &tag);
+        }
+        for (what, list) in ["rule", "baseline entry"].iter().zip(self.unused.iter().flatten()) {
+            for item in list.iter().filter(|_| format != Format::Json) {
+                notice(format_args!("unused {what}: {}", Escaped(item)));
+            }
+        }
+    }
+
+    /// A failed check's report is in its panic. Where there is a log, it goes there too.
+    pub(crate) fn log_check(&self, _: &MayAllocate) {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let format = config::options().format;
+        // A check has no graph.
+        let format = if format == Format::HeapSnapshot { Format::Json } else { format };
+        if !matches!(config::options().log_path, "stderr" | "") {
+            let tag =
+                format.is_document().then(|| format!(".check{}", COUNT.fetch_add(1, Relaxed) + 1));
+            self.publish_as(format, &tag.unwrap_or_default());
         }
     }
 
     fn publish_as(&self, format: Format, tag: &str) {
-        publish(format, tag, self.stream(format), |format, color| self.render(config::options(), format, color));
+        publish(format, tag, self.stream(format), |format, color| {
+            self.render(config::options(), format, color)
+        });
     }
 }
 

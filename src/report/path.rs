@@ -46,7 +46,13 @@ pub fn type_name(typer: &mut Typer<'_>, node: usize, stack: &Stack) -> Option<Ar
 }
 
 impl Member {
-    pub(super) fn new(typer: &mut Typer<'_>, node: usize, number: u64, bytes: usize, stack: &Arc<Stack>) -> Self {
+    pub(super) fn new(
+        typer: &mut Typer<'_>,
+        node: usize,
+        number: u64,
+        bytes: usize,
+        stack: &Arc<Stack>,
+    ) -> Self {
         let type_name = type_name(typer, node, stack);
         let is_inner = typer.type_of(node).is_some_and(|it| it.is_inner);
         Self { number, bytes, type_name, is_inner, stack: stack.clone() }
@@ -116,12 +122,22 @@ impl<'a> PathWriter<'a> {
         // A helper that allocates several types says less than its caller.
         let site = stack.first_outside_std();
         let shares_site = |other: &&Member| {
-            other.type_name != *type_name && !other.is_inner && site_of(&other.stack) == site_of(stack)
+            other.type_name != *type_name
+                && !other.is_inner
+                && site_of(&other.stack) == site_of(stack)
         };
-        let caller = site.filter(|_| self.members.iter().any(shares_site)).and_then(|it| stack.caller_of(it));
-        let (name, bytes) = (Escaped(type_name.as_deref().unwrap_or("A block")), Count(*bytes, "byte"));
-        write!(f, "{{{number}}} {name} ({bytes}) from {}", caller.map_or_else(|| site_of(stack), describe))?;
-        let users = stack.users_frame().filter(|&frame| Some(frame) != site && Some(frame) != caller);
+        let caller = site
+            .filter(|_| self.members.iter().any(shares_site))
+            .and_then(|it| stack.caller_of(it));
+        let (name, bytes) =
+            (Escaped(type_name.as_deref().unwrap_or("A block")), Count(*bytes, "byte"));
+        write!(
+            f,
+            "{{{number}}} {name} ({bytes}) from {}",
+            caller.map_or_else(|| site_of(stack), describe)
+        )?;
+        let users =
+            stack.users_frame().filter(|&frame| Some(frame) != site && Some(frame) != caller);
         let users = users.map(describe);
         if let Some(users) = users.as_ref().filter(|_| users != self.last_caller) {
             write!(f, "\n         called from {users}")?;
@@ -132,7 +148,13 @@ impl<'a> PathWriter<'a> {
 
     /// A container's own blocks are folded into the field that holds it. `is_loop` says that the last
     /// edge leads back to the start, and `omitted` how many edges are missing before that one.
-    pub fn edges(&mut self, f: &mut fmt::Formatter<'_>, edges: &[Edge], omitted: usize, is_loop: bool) -> fmt::Result {
+    pub fn edges(
+        &mut self,
+        f: &mut fmt::Formatter<'_>,
+        edges: &[Edge],
+        omitted: usize,
+        is_loop: bool,
+    ) -> fmt::Result {
         let steps = Vec::from_iter(edges.chunk_by(|edge, _| edge.target.is_inner));
         let hidden = (MAX_LINES / 2)..steps.len().saturating_sub(MAX_LINES.div_ceil(2));
         for (at, step) in steps.iter().enumerate() {
@@ -140,7 +162,9 @@ impl<'a> PathWriter<'a> {
                 let blocks = omitted + steps.get(hidden.clone()).unwrap_or_default().concat().len();
                 write!(f, "\n     and so on through {}", Count(blocks, "more block"))?;
             }
-            let Some(last) = step.last().filter(|_| !hidden.contains(&at) || hidden.len() + omitted == 1) else {
+            let Some(last) =
+                step.last().filter(|_| !hidden.contains(&at) || hidden.len() + omitted == 1)
+            else {
                 continue;
             };
             write!(f, "\n     {}-> ", fields_of(step))?;
@@ -216,5 +240,6 @@ impl fmt::Display for Site {
 /// Keeps the ends of a long path, and returns how many items went.
 pub fn keep_ends<T>(path: &mut Vec<T>) -> usize {
     const KEPT: usize = 16;
-    path.drain(KEPT.min(path.len())..path.len().saturating_sub(KEPT).max(KEPT).min(path.len())).len()
+    path.drain(KEPT.min(path.len())..path.len().saturating_sub(KEPT).max(KEPT).min(path.len()))
+        .len()
 }

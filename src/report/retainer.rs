@@ -38,7 +38,11 @@ impl Growth {
 
 impl fmt::Display for Growth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:+} bytes since the first report, {:+} since the last", self.since_first, self.since_last)
+        write!(
+            f,
+            "{:+} bytes since the first report, {:+} since the last",
+            self.since_first, self.since_last
+        )
     }
 }
 
@@ -83,7 +87,12 @@ impl fmt::Display for Retainer {
             write!(f, ", held by {} like this one", self.count)?;
         }
         write!(f, "\n     {}", Escaped(&self.root))?;
-        PathWriter::new(self.path.iter().map(Edge::target)).edges(f, &self.path, self.omitted, false)?;
+        PathWriter::new(self.path.iter().map(Edge::target)).edges(
+            f,
+            &self.path,
+            self.omitted,
+            false,
+        )?;
         if self.blocks > self.count {
             write!(f, "\n     above all: {}", self.contents)?;
         }

@@ -1,13 +1,19 @@
 //! Applies the suppressions to what a scan found.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::time::Duration;
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
 
 use crate::base::Escaped;
 use crate::config::{self, Options, Pattern};
 use crate::graph::Graph;
-use crate::scan::{Found, Status};
-use crate::symbols::Stacks;
+use crate::scan::{Found, ScanError, Status};
+use crate::stack::StackId;
+use crate::symbols::{Stacks, is_same_function};
+use crate::thread::MayAllocate;
 
 /// A rule, and the leaks whose own stacks it matched.
 #[derive(Clone, Debug)]
@@ -17,27 +23,72 @@ pub struct UsedRule {
     pub bytes: usize,
 }
 
-/// Returns which blocks are hidden: those that a rule matches, and all that they reach.
-pub fn apply(blocks: &[Found], graph: &Graph<'_>, stacks: &Stacks) -> (Vec<bool>, Vec<UsedRule>) {
+/// For each stack that has been tried, the first rule that matches it. Names are slow to look up.
+static DECIDED: Lazy<Mutex<BTreeMap<StackId, Option<usize>>>> = Lazy::new(Mutex::default);
+/// A fork may have left behind the thread that holds the lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn decide(
+    may_allocate: &MayAllocate,
+    ids: BTreeSet<StackId>,
+) -> Result<BTreeMap<StackId, Option<usize>>, ScanError> {
     let rules = config::rules();
-    let mut used =
-        Vec::from_iter(rules.iter().map(|pattern| UsedRule { pattern, blocks: 0, bytes: 0 }));
-    let mut is_hidden = vec![false; blocks.len()];
-    let (mut rule_of_stack, mut rule_of_name) = (BTreeMap::new(), BTreeMap::new());
-    let mut matched = Vec::new();
-    for (at, found) in
-        blocks.iter().enumerate().filter(|(_, found)| found.status != Status::Reachable)
-    {
-        let id = found.record.stack();
-        let rule = *rule_of_stack.entry(id).or_insert_with(|| {
-            let mut names = stacks.get(id).names_to_match();
-            names.find_map(|name| {
-                *rule_of_name
-                    .entry(name)
-                    .or_insert_with(|| rules.iter().position(|rule| rule.matches(name)))
-            })
+    let mut decisions = BTreeMap::new();
+    if let Some(decided) = DECIDED.try_lock_for(LOCK_TIMEOUT) {
+        decisions.extend(ids.iter().filter_map(|id| Some((*id, *decided.get(id)?))));
+    }
+    let new = Vec::from_iter(ids.into_iter().filter(|id| !decisions.contains_key(id)));
+    let stacks = Stacks::resolve(may_allocate, new.iter().copied());
+    stacks.are_resolved.then_some(()).ok_or(ScanError::NoSymbols)?;
+    let (has_sites, mut rule_of_name) =
+        (rules.iter().any(|rule| rule.site().is_some()), BTreeMap::new());
+    for id in new {
+        let stack = stacks.get(id);
+        let by_site = has_sites.then(|| stack.site()).flatten().and_then(|site| {
+            rules
+                .iter()
+                .position(|rule| rule.site().is_some_and(|name| is_same_function(name, site)))
         });
-        let Some(rule) = rule else { continue };
+        let by_name = |name| {
+            *rule_of_name
+                .entry(name)
+                .or_insert_with(|| rules.iter().position(|it| it.matches(name)))
+        };
+        decisions.insert(id, by_site.or_else(|| stack.names_to_match().find_map(by_name)));
+    }
+    if let Some(mut decided) = DECIDED.try_lock_for(LOCK_TIMEOUT) {
+        decided.extend(&decisions);
+    }
+    Ok(decisions)
+}
+
+/// The rules that no report of this process has used.
+pub fn unused_rules() -> Vec<String> {
+    let Some(decided) = DECIDED.try_lock_for(LOCK_TIMEOUT) else { return Vec::new() };
+    let used = BTreeSet::from_iter(decided.values().flatten());
+    let unused = config::rules().iter().enumerate().filter(|(at, _)| !used.contains(at));
+    unused.map(|(_, rule)| format!("leak:{}", rule.text())).collect()
+}
+
+/// Returns which blocks are hidden: those that a rule matches, and all that they reach.
+pub fn apply(
+    may_allocate: &MayAllocate,
+    blocks: &[Found],
+    graph: &Graph<'_>,
+) -> Result<(Vec<bool>, Vec<UsedRule>), ScanError> {
+    let mut used = Vec::from_iter(config::rules().iter().map(|pattern| UsedRule {
+        pattern,
+        blocks: 0,
+        bytes: 0,
+    }));
+    let candidates =
+        || blocks.iter().enumerate().filter(|(_, found)| found.status != Status::Reachable);
+    let mut ids = BTreeSet::new();
+    ids.extend(candidates().map(|(_, found)| found.record.stack()));
+    let decisions = decide(may_allocate, ids)?;
+    let (mut is_hidden, mut matched) = (vec![false; blocks.len()], Vec::new());
+    for (at, found) in candidates() {
+        let Some(rule) = decisions[&found.record.stack()] else { continue };
         is_hidden[at] = true;
         matched.push(at);
         if found.status != Status::OthersLeak {
@@ -47,7 +98,7 @@ pub fn apply(blocks: &[Found], graph: &Graph<'_>, stacks: &Stacks) -> (Vec<bool>
     }
     graph.flood(matched, |_, to| !std::mem::replace(&mut is_hidden[to], true));
     used.retain(|rule| rule.blocks != 0);
-    (is_hidden, used)
+    Ok((is_hidden, used))
 }
 
 pub fn write_table(used: &[UsedRule], options: &Options, out: &mut dyn Write) -> io::Result<()> {

@@ -147,7 +147,8 @@ impl<'a> Typer<'a> {
 
     fn field(&mut self, from: usize, of: BlockTypeId, edge: usize) -> Option<Field> {
         let (types, source) = (self.types.as_mut()?, (self.record)(from));
-        let (offset, bytes) = (self.pointers.offset(edge), (self.record)(self.graph.target(edge)).size());
+        let (offset, bytes) =
+            (self.pointers.offset(edge), (self.record)(self.graph.target(edge)).size());
         let block = (of, source.size(), self.in_use.get(&from).copied());
         if let Some(peek) = &mut self.peek {
             let contents = &mut |at: usize, size| {
@@ -156,7 +157,8 @@ impl<'a> Typer<'a> {
             let fields = types.fields_at(block, offset, contents);
             return types.choose(&fields, bytes);
         }
-        let in_element = types.block_type(of).element_at(source.size(), offset).map(|it| offset - it.1);
+        let in_element =
+            types.block_type(of).element_at(source.size(), offset).map(|it| offset - it.1);
         let find = || types.fields_at(block, offset, &mut |_, _| None);
         let fields = self.fields.entry((of, in_element)).or_insert_with(find);
         types.choose(fields, bytes)
@@ -167,7 +169,8 @@ impl<'a> Typer<'a> {
     fn follow(&mut self, field: Field, to: usize) -> Link {
         let state = self.nodes[to];
         if let Some(id) = field.target.filter(|_| state.0 & State::FROM_POINTER == 0) {
-            let owns = self.types.as_ref().is_some_and(|types| types.block_type(id).names_its_owner());
+            let owns =
+                self.types.as_ref().is_some_and(|types| types.block_type(id).names_its_owner());
             if field.hold == Hold::Strong && (owns || self.type_by_stack(to).is_none()) {
                 self.nodes[to] = State(State::FROM_POINTER | (id.0 + 1));
                 self.in_use.extend(field.in_use.map(|in_use| (to, in_use)));

@@ -8,4 +8,4 @@ mod query;
 mod start;
 
 pub use query::Query;
-pub use start::{Role, require_tracker, start, why_disabled};
+pub use start::{Role, is_active, require_tracker, start, why_disabled};

@@ -20,10 +20,13 @@ const POLL: Duration = Duration::from_millis(50);
 static IS_ASKED: AtomicBool = AtomicBool::new(false);
 static NEEDS_RESTART: AtomicBool = AtomicBool::new(false);
 
-/// Starts the thread, if an option asks for live reports.
+/// Starts the thread, if an option asks for live reports, or for one on an interrupt.
 pub fn start() {
     let options = config::options();
-    if options.report_signal.is_empty() && options.report_interval.is_zero() {
+    if options.report_signal.is_empty()
+        && options.report_interval.is_zero()
+        && !options.report_on_interrupt
+    {
         return;
     }
     let local = thread::local();
@@ -31,6 +34,8 @@ pub fn start() {
     sys::reserve_signal(options.report_signal, &IS_ASKED);
     if !thread::internally(|may_allocate| thread::spawn_helper(may_allocate, run)) {
         notice(format_args!("there will be no live reports, since no thread could be started"));
+    } else if options.report_on_interrupt {
+        sys::catch_interrupts();
     }
 }
 
@@ -53,6 +58,9 @@ fn run(may_allocate: &MayAllocate) {
     // A process whose threads all end without `exit` must not be kept alive by this one.
     while thread::local().busy(thread::has_user_threads) {
         std::thread::sleep(POLL);
+        if sys::is_interrupted() {
+            exit::report(None);
+        }
         let is_due = interval.is_some_and(|interval| last_due.elapsed() >= interval);
         if !(IS_ASKED.swap(false, Relaxed) || is_due) || exit::has_begun() {
             continue;

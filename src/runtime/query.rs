@@ -44,7 +44,12 @@ impl Query {
         local.busy(|| local.register());
         let mut report = thread::internally(|may_allocate| match self {
             Self::Retainers => Report::of_snapshot(may_allocate, snapshot(roots)),
-            _ => Report::new(may_allocate, self.subject(), self.find(roots)),
+            _ => Report::new(
+                may_allocate,
+                self.subject(),
+                self.find(roots),
+                !matches!(self, Self::Leaks),
+            ),
         });
         match self {
             Self::Exit => thread::internally(|may_allocate| {
@@ -52,6 +57,9 @@ impl Query {
                 let is_wanted = options.show_reachable || options.format == Format::HeapSnapshot;
                 if options.wants_snapshot() && is_wanted && !report.is_empty() {
                     report.add_snapshot(may_allocate, snapshot(roots), &mut History::default());
+                }
+                if options.report_unused {
+                    report.add_unused(may_allocate);
                 }
                 report.publish(may_allocate);
             }),

@@ -98,7 +98,9 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
         sys::install_hooks(&SYS_HOOKS);
     }
     if options.enabled {
-        if let Err(error) = thread::internally(|_| config::load_rules(&options)) {
+        if let Err(error) = thread::internally(|_| {
+            config::load_rules(&options).and_then(|()| config::load_baseline(&options))
+        }) {
             refuse_to_start(format_args!("{error}"), &options);
         }
         monitor::start();
@@ -165,7 +167,11 @@ fn is_global_allocator() -> bool {
     IS_GLOBAL.load(Relaxed)
 }
 
-/// Every public function starts here, so that none can pass in silence with nothing tracked.
+pub fn is_active() -> bool {
+    is_global_allocator() && config::options().enabled
+}
+
+/// Each function that gives a verdict starts here, so that none can pass in silence with nothing tracked.
 #[track_caller]
 pub fn require_tracker() -> &'static Options {
     assert!(

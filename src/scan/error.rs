@@ -55,7 +55,13 @@ impl From<LockError> for ScanError {
 
 impl fmt::Display for ScanError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.write_str(self.reason())
+    }
+}
+
+impl ScanError {
+    pub fn reason(self) -> &'static str {
+        match self {
             Self::TurnedOff => "leak checking is turned off by enabled=0 or detect_leaks=0",
             Self::Unsupported => "this platform has no reachability scan",
             Self::OutOfMemory => "there was no memory for it",
@@ -63,10 +69,14 @@ impl fmt::Display for ScanError {
                 "some blocks have no record, for lack of memory or because a signal handler allocated"
             }
             Self::StuckInAllocator => "a thread would not leave the allocator",
-            Self::NoProcessInfo => "the process's threads and mappings could not be listed (on Linux, from /proc)",
+            Self::NoProcessInfo => {
+                "the process's threads and mappings could not be listed (on Linux, from /proc)"
+            }
             Self::Unreadable => "the process may not read its own memory through the kernel",
             Self::ThreadWouldNotStop => "a thread could not be stopped",
-            Self::NoSymbols => "the names that suppressions match could not be looked up",
+            Self::NoSymbols => {
+                "the names that suppressions or the baseline need could not be looked up"
+            }
             Self::HiddenPages => {
                 "some memory that may hold pointers is paged out to a file or a server, or cannot be read"
             }
@@ -77,6 +87,6 @@ impl fmt::Display for ScanError {
             }
             Self::AnotherChecker => "leakhound stands aside under Miri, Valgrind or a sanitizer",
             Self::ExitInsideAllocator => "a signal handler exited from inside the allocator",
-        })
+        }
     }
 }

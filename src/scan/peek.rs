@@ -27,6 +27,8 @@ impl Peek {
             self.start = self.reader.get().ok()?.read(start, &mut self.line).then_some(start);
         }
         let word = self.line[(address - self.start?) / WORD] as u64;
-        (1..=WORD - skipped).contains(&size).then(|| word >> (8 * skipped) & u64::MAX >> (64 - 8 * size))
+        (1..=WORD - skipped)
+            .contains(&size)
+            .then(|| word >> (8 * skipped) & u64::MAX >> (64 - 8 * size))
     }
 }

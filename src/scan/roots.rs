@@ -132,7 +132,8 @@ impl Roots<'_> {
                     let side = own.iter().find(|own| own.0.contains(&context.frame.stack_pointer));
                     // A thread that is making a report has left its own registers on its own stack.
                     if side.is_none_or(|side| side.1 == Purpose::AllocatorStack) {
-                        marker.mark_from_registers(context.frame.stack_pointer, context.registers());
+                        marker
+                            .mark_from_registers(context.frame.stack_pointer, context.registers());
                         marker.mark_from_registers(context.frame.stack_pointer, vectors);
                         let side_end = side.map_or(0, |side| side.0.end);
                         marker.mark_from_range(context.live_from..side_end);

@@ -28,10 +28,18 @@ pub struct Snapshot {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Root {
     /// In a static, in C's heap or in some mapping.
-    Memory { address: usize },
-    ThreadLocal { thread: u32, offset: usize },
+    Memory {
+        address: usize,
+    },
+    ThreadLocal {
+        thread: u32,
+        offset: usize,
+    },
     /// In the frame that has this return address, if that is known.
-    Stack { thread: u32, frame: Option<usize> },
+    Stack {
+        thread: u32,
+        frame: Option<usize>,
+    },
     /// The block itself is an intended leak.
     Ignored,
 }
@@ -111,7 +119,8 @@ fn list_frames(
 
 fn locate(address: usize, roots: &Roots<'_>, frames: &Frames) -> Root {
     let frame = || {
-        let (taken, frame) = frames.get(frames.partition_point(|(taken, _)| taken.end <= address))?;
+        let (taken, frame) =
+            frames.get(frames.partition_point(|(taken, _)| taken.end <= address))?;
         taken.contains(&address).then_some(*frame)
     };
     // Thread-locals may lie within the bounds of the stack, so they are tried first.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::owner::{Owner, package_of};
 use crate::base::Escaped;
 use crate::config;
 
@@ -17,6 +18,9 @@ pub struct Frame {
     pub(super) function: Option<Arc<str>>,
     /// The function's name with its hash, which is how LeakSanitizer may show it.
     pub(super) symbol: Option<Arc<str>>,
+    /// The name that it has under any mangling.
+    pub(super) canonical: Option<Arc<str>>,
+    pub(super) owner: Owner,
     pub(super) file: Option<Arc<str>>,
     pub(super) line: Option<u32>,
     pub(super) column: Option<u32>,
@@ -43,13 +47,34 @@ impl Frame {
         self.line
     }
 
+    /// An address inside the call instruction, in this run of the program.
+    #[must_use]
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The path of the executable or library, and the offset of [`Self::address`] in it. On Linux,
+    /// `addr2line` takes these.
+    #[must_use]
+    pub fn module(&self) -> Option<(&str, usize)> {
+        self.module.as_ref().map(|(path, offset)| (&**path, *offset))
+    }
+
     /// The file, from the working directory or from its package's folder.
     pub(crate) fn short_file(&self) -> Option<&str> {
         let file = self.file()?;
-        let in_package = || file.split_once("registry")?.1.splitn(4, ['/', '\\']).nth(3);
+        let in_package = || {
+            let folder = file.rsplit(['/', '\\']).find(|folder| package_of(folder).is_some())?;
+            Some(&file[file.rfind(folder)?..])
+        };
         let from_here =
             || Path::new(file).strip_prefix(std::env::current_dir().ok()?).ok()?.to_str();
-        Some(in_package().filter(|_| self.is_dependency()).or_else(from_here).unwrap_or(file))
+        Some(
+            in_package()
+                .filter(|_| self.owner == Owner::Dependency)
+                .or_else(from_here)
+                .unwrap_or(file),
+        )
     }
 
     /// A space, then the file and line or else the module and offset.
@@ -74,9 +99,12 @@ impl Frame {
 
     /// With only line tables, an inlined function's name lacks its path, so its file has to tell.
     fn is_in(&self, parts: &[&str]) -> bool {
-        self.file.as_ref().is_some_and(|file| {
-            let file = file.replace('\\', "/");
-            parts.iter().any(|part| file.contains(&part.replace('\\', "/")))
+        let has_backslash = |text: &str| text.contains('\\');
+        self.file.as_ref().is_some_and(|file| match has_backslash(file) {
+            true => {
+                parts.iter().any(|part| file.replace('\\', "/").contains(&part.replace('\\', "/")))
+            }
+            false => parts.iter().any(|part| file.contains(part)),
         })
     }
 
@@ -109,11 +137,12 @@ impl Frame {
             Some(is_std_trait && !for_type.contains("::"))
         };
         match self.file {
+            _ if self.is_system_library() => true,
             Some(_) => self.is_in(&[
-                "/library/core/",
-                "/library/alloc/",
-                "/library/std/",
-                "/library/test/",
+                "library/core/src/",
+                "library/alloc/src/",
+                "library/std/src/",
+                "library/test/src/",
                 "/rust/deps/",
             ]),
             None => {
@@ -123,12 +152,30 @@ impl Frame {
         }
     }
 
-    pub(super) fn is_dependency(&self) -> bool {
-        self.is_in(&["/registry/src/", "/git/checkouts/", "/vendor/"])
+    /// The C and C++ runtimes allocate for their callers, as std does.
+    pub(super) fn is_system_library(&self) -> bool {
+        let name = self.module().and_then(|(path, _)| path.rsplit('/').next()).unwrap_or_default();
+        [
+            "libc.so",
+            "libc-2.",
+            "libpthread",
+            "libstdc++.so",
+            "libc++.so",
+            "libgcc_s.so",
+            "ld-linux",
+            "ld-musl",
+        ]
+        .iter()
+        .any(|start| name.starts_with(start))
+    }
+
+    pub(super) fn is_rust(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.ends_with(".rs"))
     }
 
     pub(super) fn crate_name(&self) -> Option<&str> {
-        Some(self.function()?.trim_start_matches(['<', '&']).split_once("::")?.0)
+        let path = self.canonical.as_deref()?.trim_start_matches('<').split_once("::")?.0;
+        path.rsplit(' ').next()
     }
 }
 

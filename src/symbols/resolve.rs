@@ -4,6 +4,7 @@
 //! more stack than the caller may have. So it runs on a thread of its own, with a time limit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,9 @@ use std::time::{Duration, Instant};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+use super::canonical::canonical;
 use super::oneshot::Oneshot;
+use super::owner::{self, Owner};
 use super::stack::Symbols;
 use super::{Frame, Stack};
 use crate::base::{can_allocate, notice};
@@ -26,14 +29,33 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(120);
 
 const ROOM_FOR_SYMBOLS: usize = 256 << 20;
 
-/// Paths and names, which many frames share. Its lock also keeps our helpers apart.
-static TEXTS: Lazy<Mutex<BTreeSet<Arc<str>>>> = Lazy::new(Mutex::default);
+/// Its lock also keeps our helpers apart.
+static CACHE: Lazy<Mutex<Cache>> = Lazy::new(Mutex::default);
 static IS_WORKING: AtomicBool = AtomicBool::new(false);
 /// A fork has left behind a helper that held these locks.
 static IS_LOCK_LOST: AtomicBool = AtomicBool::new(false);
 
 pub fn note_fork() {
-    IS_LOCK_LOST.store(Lazy::get(&TEXTS).is_some_and(Mutex::is_locked), Relaxed);
+    IS_LOCK_LOST.store(Lazy::get(&CACHE).is_some_and(Mutex::is_locked), Relaxed);
+}
+
+#[derive(Default)]
+struct Cache {
+    /// Paths and names, which many frames share.
+    texts: BTreeSet<Arc<str>>,
+    owners: BTreeMap<Arc<str>, Owner>,
+    /// Only code that is never unloaded is remembered.
+    named: Symbols,
+}
+
+/// The executable's name, without the hash that cargo gives a test's; and whether it had that.
+pub fn program_name() -> (String, bool) {
+    let path = std::env::current_exe().unwrap_or_default();
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let is_hash =
+        |hash: &str| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let plain = name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map(|(plain, _)| plain);
+    (plain.unwrap_or(&name).to_owned(), plain.is_some())
 }
 
 pub struct Stacks {
@@ -117,34 +139,35 @@ fn look_up_in_time(may_allocate: &MayAllocate, stacks: Vec<&'static [usize]>) ->
 }
 
 fn look_up(stacks: &[&[usize]]) -> Symbols {
-    let mut texts = TEXTS.lock();
-    let mut share = |text: String| {
-        let shared = texts.get(text.as_str()).cloned().unwrap_or_else(|| text.into());
-        texts.insert(shared.clone());
-        shared
-    };
+    let mut cache = CACHE.lock();
     let mut symbols = Symbols::new();
     for &address in stacks.iter().copied().flatten() {
         symbols.entry(address).or_insert_with(|| {
-            let module = sys::module_of(address - 1).map(|(path, offset)| (share(path), offset));
-            vec![Frame { address: address - 1, module, ..Frame::default() }]
+            cache.named.get(&address).cloned().unwrap_or_else(|| {
+                let module =
+                    sys::module_of(address - 1).map(|(path, offset)| (cache.share(path), offset));
+                vec![Frame { address: address - 1, module, ..Frame::default() }]
+            })
         });
     }
     if !config::options().symbolize {
         return symbols;
     }
     // Below the boundary is the C library, whose debug information can be slow to read, and large.
-    let wants_runtime = config::options().full_stacks || !config::rules().is_empty();
+    let wants_runtime =
+        config::options().full_stacks || config::rules().iter().any(|it| it.site().is_none());
     let mut named = BTreeSet::new();
     let mut name_all = || {
         IS_WORKING.store(true, Relaxed);
         for stack in stacks {
             for &address in *stack {
                 let frames = symbols.entry(address).or_default();
-                if named.insert(address) {
-                    add_names(address, frames, &mut share);
+                if named.insert(address) && !cache.named.contains_key(&address) {
+                    cache.add_names(address, frames);
                 }
-                if !wants_runtime && frames.iter().any(Frame::is_runtime_boundary) {
+                let is_last =
+                    |it: &Frame| it.is_runtime_boundary() || it.function() == Some("main");
+                if !wants_runtime && frames.iter().any(is_last) {
                     break;
                 }
             }
@@ -167,20 +190,43 @@ fn look_up(stacks: &[&[usize]]) -> Symbols {
     symbols
 }
 
-/// Replaces the one bare frame with a named one for each call that was inlined at `address`.
-fn add_names(address: usize, frames: &mut Vec<Frame>, share: &mut dyn FnMut(String) -> Arc<str>) {
-    let Some(bare) = frames.pop() else { return };
-    backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
-        frames.push(Frame {
-            function: symbol.name().map(|name| share(format!("{name:#}"))),
-            symbol: symbol.name().map(|name| share(name.to_string())),
-            file: symbol.filename().map(|path| share(path.display().to_string())),
-            line: symbol.lineno(),
-            column: symbol.colno(),
-            ..bare.clone()
+impl Cache {
+    fn share(&mut self, text: String) -> Arc<str> {
+        let shared = self.texts.get(text.as_str()).cloned().unwrap_or_else(|| text.into());
+        self.texts.insert(shared.clone());
+        shared
+    }
+
+    /// Replaces the one bare frame with a named one for each call that was inlined at `address`.
+    fn add_names(&mut self, address: usize, frames: &mut Vec<Frame>) {
+        let Some(bare) = frames.pop() else { return };
+        backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
+            let function = symbol.name().map(|name| self.share(format!("{name:#}")));
+            let frame = Frame {
+                canonical: function.as_ref().map(|name| self.share(canonical(name))),
+                function,
+                symbol: symbol.name().map(|name| self.share(name.to_string())),
+                file: symbol.filename().map(|path| self.share(path.display().to_string())),
+                line: symbol.lineno(),
+                column: symbol.colno(),
+                ..bare.clone()
+            };
+            frames.push(Frame { owner: self.owner_of(&frame), ..frame });
         });
-    });
-    if frames.is_empty() {
-        frames.push(bare);
+        if frames.is_empty() {
+            frames.push(bare);
+        }
+        if sys::is_permanent_code(address) {
+            self.named.insert(address, frames.clone());
+        }
+    }
+
+    fn owner_of(&mut self, frame: &Frame) -> Owner {
+        let by_file = |file: &Arc<str>| {
+            owner::by_file(file, &program_name().0.replace('-', "_"), Path::exists)
+        };
+        owner::by_option(config::options().own_code, frame.file.as_deref(), frame.crate_name())
+            .or_else(|| Some(*self.owners.entry(frame.file.clone()?).or_insert_with_key(by_file)))
+            .unwrap_or_default()
     }
 }

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use super::Frame;
+use super::owner::Owner;
 use super::types::{first_argument, shorten};
 use crate::{config, thread};
 
@@ -138,12 +139,14 @@ impl Stack {
         let container = self.container()?;
         let function = self.shown().nth(self.view().outside_std?.checked_sub(1)?)?.function()?;
         // With line tables, a name is like `new<T>`. Under the mangling v0, it is like `<Rc<T>>::new`.
-        let (name, generic) = match function.strip_prefix('<').and_then(|it| it.rsplit_once(">::")) {
+        let (name, generic) = match function.strip_prefix('<').and_then(|it| it.rsplit_once(">::"))
+        {
             Some((owner, name)) => (name, owner),
             None => (function.split('<').next()?, function),
         };
         let is_plain = ["new", "new_cyclic", "pin", "push", "with_capacity"].contains(&name);
-        let argument = first_argument(generic).filter(|_| is_plain && !container.contains([' ', '-']));
+        let argument =
+            first_argument(generic).filter(|_| is_plain && !container.contains([' ', '-']));
         let full = |argument| shorten(&format!("{container}<{argument}>"), &mut |_, _| None);
         Some(argument.map_or_else(|| container.to_owned(), full))
     }
@@ -176,13 +179,12 @@ impl Stack {
         self.all().any(|frame| frame.crate_name() == Some("test"))
     }
 
-    /// A suppression pattern that matches this stack, and as few others as it can.
-    pub fn pattern(&self) -> Option<&str> {
-        let frame = self.users_frame().or_else(|| self.first_outside_std()).filter(|_| !self.is_stripped())?;
+    /// The canonical name of the first function in the user's own code, or else outside std.
+    pub fn site(&self) -> Option<&str> {
+        let frame = self.shown().nth(self.view().users.or(self.view().outside_std)?)?;
         // With only line tables, an inlined function's name may be as vague as `new`.
-        let name =
-            frame.function().filter(|name| name.contains("::")).or_else(|| frame.short_file());
-        name.or(frame.function()).or_else(|| Some(&*frame.module.as_ref()?.0))?.split('$').next()
+        let is_exact = |name: &&str| name.contains("::") || !frame.is_rust();
+        frame.canonical.as_deref().filter(is_exact).filter(|_| !self.is_stripped())
     }
 
     /// What suppressions are tried on, in LeakSanitizer's order. A rule like `leak:heap` must not
@@ -190,9 +192,15 @@ impl Stack {
     pub fn names_to_match(&self) -> impl Iterator<Item = &str> {
         self.all().filter(|frame| !frame.is_tracker()).flat_map(|frame| {
             let module = frame.module.as_ref().map_or("<unknown module>", |(path, _)| path);
-            [Some(module), frame.function(), frame.symbol.as_deref(), frame.file.as_deref()]
-                .into_iter()
-                .flatten()
+            [
+                Some(module),
+                frame.function(),
+                frame.symbol.as_deref(),
+                frame.canonical.as_deref(),
+                frame.file.as_deref(),
+            ]
+            .into_iter()
+            .flatten()
         })
     }
 
@@ -262,12 +270,16 @@ fn find_users_frame(shown: &[&Frame]) -> Option<usize> {
             .enumerate()
             .filter(|(_, frame)| frame.function.is_some() && is_outside_std(frame))
     };
-    if frames().any(|(_, frame)| frame.file.is_some()) {
-        return frames()
-            .find(|(_, frame)| frame.file.is_some() && !frame.is_dependency())
-            .map(|(at, _)| at);
+    // A user of C's code can change the Rust that calls it.
+    let users = || frames().filter(|(_, frame)| frame.owner == Owner::User);
+    let found = users()
+        .find(|(_, frame)| frame.is_rust() || frame.file.is_none())
+        .or_else(|| users().next());
+    if found.is_some() || frames().any(|(_, frame)| frame.is_rust()) {
+        return found.map(|(at, _)| at);
     }
     // With no paths, the user's crate is the one that the runtime called.
-    let own_crate = frames().rev().find_map(|(_, frame)| frame.crate_name())?;
-    frames().find(|(_, frame)| frame.crate_name() == Some(own_crate)).map(|(at, _)| at)
+    let unknown = || frames().filter(|(_, frame)| frame.owner == Owner::Unknown);
+    let own_crate = unknown().rev().find_map(|(_, frame)| frame.crate_name())?;
+    unknown().find(|(_, frame)| frame.crate_name() == Some(own_crate)).map(|(at, _)| at)
 }

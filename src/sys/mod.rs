@@ -10,6 +10,7 @@ mod weak;
 mod backoff;
 mod context;
 mod cpu;
+mod file_lock;
 mod helper_task;
 mod hooks;
 mod inspection;
@@ -88,6 +89,7 @@ pub use platform::{Image, module_of, program_thread_locals};
 // For signals.
 #[cfg(any(not(unix), miri))]
 pub use no_signals::{accept_signal, defer_signals, knows_signal, reserve_signal};
+pub use platform::{catch_interrupts, die_of_interrupt, is_interrupted};
 #[cfg(all(unix, not(miri)))]
 pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 
@@ -98,6 +100,7 @@ pub use cpu::{
     Position, clear_scratch_registers, code_address, load_word, skip_matching_probes,
     stack_pointer, untagged,
 };
+pub use file_lock::lock_for_replacing;
 #[allow(unused_imports, reason = "the portable layer may use std's threads")]
 use helper_task::{HELPER_STACK, HelperTask};
 pub use hooks::{Hooks, install_hooks};

@@ -53,6 +53,11 @@ fn intern(raw: &[u8]) -> Option<&'static str> {
     Some(name)
 }
 
+/// Whether some thread of this process has had this name. The mode is `Busy`.
+pub fn is_known_name(name: &str) -> bool {
+    NAMES.lock().interned.find(hash(name), |known| *known == name).is_some()
+}
+
 /// Displays as the `NAME` of `NAME#K`. That is the name of the main thread or of a thread that it
 /// spawned, such as a test's. Any other thread is `NAME/S`: the one that was spawned under `NAME`
 /// at its spawner's allocation `S`.

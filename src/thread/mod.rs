@@ -13,11 +13,12 @@ mod side_stack;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+pub use byte_counter::Tally;
 pub use id_ranges::{
     AllocId, CheckId, ID_RANGES, IdRangesCopy, Origin, advance_epoch, check_threads,
     count_allocation, count_free, disown_earlier_blocks, first_own_epoch, has_heap_errors,
 };
-pub use label::ThreadLabel;
+pub use label::{ThreadLabel, is_known_name};
 pub use lifecycle::{end_thread, spawn_helper};
 pub use local::{FRESH_CREDIT, Local, MayAllocate, Mode, internally, local};
 pub use registry::{

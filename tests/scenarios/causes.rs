@@ -66,8 +66,7 @@ fn alike_causes_are_counted_together() {
 
 fn a_large_cycle_is_cut_short() {
     let run = run_with("format=causes", || on_a_thread(|| ring(50_000)));
-    let run =
-        run.says("A reference cycle of 50000 blocks").says("through 49993 more blocks");
+    let run = run.says("A reference cycle of 50000 blocks").says("through 49993 more blocks");
     assert!(run.stderr.lines().count() < 16, "{}", run.stderr);
 }
 

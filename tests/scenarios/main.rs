@@ -6,6 +6,7 @@ mod harness;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod adoption;
 mod allocator;
 mod breaks;
 #[cfg(target_os = "linux")]
@@ -52,6 +53,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     harness::run_tests(&[
+        adoption::TESTS,
         allocator::TESTS,
         breaks::TESTS,
         #[cfg(target_os = "linux")]

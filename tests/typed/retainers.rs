@@ -40,12 +40,16 @@ fn each_holder_has_its_bytes_its_root_and_its_fields() {
     let top = &report.retainers()[..4];
     let sizes = Vec::from_iter(top.iter().map(|it| (it.bytes() / 100_000, it.blocks())));
     assert_eq!(sizes, [(10, 101), (5, 51), (3, 1), (2, 1)], "{report}");
-    let fields = |at: usize| String::from_iter(top[at].path().iter().filter_map(|edge| edge.field()));
+    let fields =
+        |at: usize| String::from_iter(top[at].path().iter().filter_map(|edge| edge.field()));
     assert_eq!([0, 1].map(fields), [".seen", ".recent"], "{report}");
     assert_eq!(top[0].root(), "the static retainers::STATE");
     assert_eq!(top[0].path()[0].target().type_name(), Some("Box<State>"));
     if cfg!(target_os = "linux") {
-        assert!(top[2].root().starts_with("the thread-local retainers::SCRATCH of thread each_holder"), "{report}");
+        assert!(
+            top[2].root().starts_with("the thread-local retainers::SCRATCH of thread each_holder"),
+            "{report}"
+        );
         assert!(top[3].root().contains(", in retainers::hold_on_the_stack at "), "{report}");
     }
 
@@ -56,7 +60,8 @@ fn each_holder_has_its_bytes_its_root_and_its_fields() {
     };
     assert_eq!(written(Format::Json)["retainers"][0]["path"][1]["field"], ".seen");
     let snapshot = written(Format::HeapSnapshot);
-    let sizes = snapshot["nodes"].as_array().unwrap().chunks(7).map(|node| node[3].as_u64().unwrap());
+    let sizes =
+        snapshot["nodes"].as_array().unwrap().chunks(7).map(|node| node[3].as_u64().unwrap());
     assert_eq!(sizes.sum::<u64>(), report.bytes() as u64);
     assert!(snapshot["strings"].as_array().unwrap().contains(&"HashMap<u32, Vec<u8>>".into()));
     assert!(leakhound::live().write(Format::HeapSnapshot, Vec::new()).is_err());

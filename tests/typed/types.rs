@@ -19,7 +19,8 @@ fn explained(leak: fn()) -> String {
     let [cause] = report.causes() else { panic!("{report}") };
     let first = cause.members()[0].type_name().unwrap_or("?").to_owned();
     cause.edges().iter().fold(first, |text, edge| {
-        let (field, arrow) = (edge.field().unwrap_or("?"), if edge.is_strong() { "->" } else { "~>" });
+        let (field, arrow) =
+            (edge.field().unwrap_or("?"), if edge.is_strong() { "->" } else { "~>" });
         format!("{text} {field} {arrow} {}", edge.target().type_name().unwrap_or("?"))
     })
 }
@@ -41,7 +42,10 @@ fn a_loop_goes_through_a_map_a_vec_and_a_closure() {
     });
     let steps = Vec::from_iter(found.split(" -> "));
     assert_eq!(steps[0], "Rc<RefCell<Bus>> .handlers");
-    assert!(steps[1].starts_with("HashMap<u8, Vec<Box<dyn Fn") && steps[1].ends_with(" [..]"), "{found}");
+    assert!(
+        steps[1].starts_with("HashMap<u8, Vec<Box<dyn Fn") && steps[1].ends_with(" [..]"),
+        "{found}"
+    );
     assert!(steps[2].starts_with("Vec<Box<dyn Fn") && steps[2].ends_with(" [..]"), "{found}");
     assert!(steps[3].ends_with(&format!("types.rs:{LINE}}}> .captured")), "{found}");
     assert_eq!(steps[4..], ["Rc<RefCell<Bus>>"]);
@@ -61,7 +65,11 @@ fn a_future_names_its_saved_locals() {
         let _ = future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         *black_box(&job).0.lock().unwrap() = Some(future);
     });
-    assert!(found.starts_with("Arc<Job> .0 -> Box<{async block ") && found.ends_with(" .held -> Arc<Job>"), "{found}");
+    assert!(
+        found.starts_with("Arc<Job> .0 -> Box<{async block ")
+            && found.ends_with(" .held -> Arc<Job>"),
+        "{found}"
+    );
 }
 
 struct Node {
@@ -96,7 +104,8 @@ fn a_forgotten_parent_is_not_blamed_on_its_childs_weak_pointer() {
         *parent.state.borrow_mut() = State::Queue { children };
         std::mem::forget(parent);
     });
-    let expected = "Rc<Node> .state.Queue.children -> VecDeque<Rc<Node>> [..] -> Rc<Node> .parent ~> Rc<Node>";
+    let expected =
+        "Rc<Node> .state.Queue.children -> VecDeque<Rc<Node>> [..] -> Rc<Node> .parent ~> Rc<Node>";
     assert_eq!(found, expected);
 }
 

@@ -94,6 +94,10 @@ options! {
     detect_leaks: bool = true;
     /// 0 turns off the report at exit only.
     leak_check_at_exit: bool = true;
+    /// 1 also reports when SIGINT, SIGTERM or a console's Ctrl-C is about to end the process.
+    report_on_interrupt: bool = false;
+    /// 1 writes a `json` report for a clean exit too, to show that the check ran.
+    report_clean: bool = false;
     /// 1 fails a run or a check whose scan is incomplete.
     strict: bool = false;
     /// The status that replaces 0 when a run fails. 0 keeps the program's status.
@@ -134,6 +138,15 @@ options! {
     suppression_rules: &'static str = "";
     /// 0 leaves out the table of the suppressions that were used.
     print_suppressions: bool = true;
+    /// The path of a file of known leaks. Only a new one, or more blocks of a known one, fails.
+    baseline: &'static str = "";
+    /// 1 records this run's leaks in that file, and passes.
+    write_baseline: bool = false;
+    /// 1 lists, at exit, the rules and the entries of the baseline that matched nothing.
+    report_unused: bool = false;
+    /// Crates, or parts of paths with a `/`, that are your own code, or after a `!` are not:
+    /// `'my_lib,!generated/'`.
+    own_code: &'static str = "";
 
     /// Reports what has grown when the process gets this signal: `USR1`, `USR2`, `HUP`, `QUIT` or
     /// `WINCH`. Unix only.

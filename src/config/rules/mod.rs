@@ -10,6 +10,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use once_cell::sync::OnceCell;
+pub(super) use parse::lines;
 use parse::{MAX_BYTES, parse};
 pub use pattern::Pattern;
 

@@ -35,7 +35,7 @@ impl fmt::Display for ParseError {
 }
 
 /// Lines end in LF, CRLF or CR.
-fn lines(text: &str) -> impl Iterator<Item = &str> {
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'))
 }
 

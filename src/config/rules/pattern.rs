@@ -20,6 +20,11 @@ impl Pattern {
         &self.text
     }
 
+    /// The name in a site rule, `@NAME`.
+    pub fn site(&self) -> Option<&str> {
+        self.text.strip_prefix('@')
+    }
+
     /// With both ends fixed first, each piece can take its first place, so the time is linear.
     pub fn matches(&self, subject: &str) -> bool {
         let [first, middle @ .., last] = self.pieces.as_slice() else {

@@ -34,18 +34,24 @@ enum Allocates {
 
 impl Call {
     fn is_in(&self, namespace: &str) -> bool {
-        self.namespace.strip_prefix(namespace).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+        self.namespace
+            .strip_prefix(namespace)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
     }
 
     fn is_allocator(&self) -> bool {
-        let entries = ["__rust_", "__rdl_", "__rg_", "malloc", "calloc", "realloc", "posix_memalign"];
+        let entries =
+            ["__rust_", "__rdl_", "__rg_", "malloc", "calloc", "realloc", "posix_memalign"];
         self.is_in("leakhound") || entries.iter().any(|entry| self.name.starts_with(entry))
     }
 
     fn allocates(&self) -> Option<Allocates> {
         let (name, argument) = (self.name.split('<').next()?, first_argument(self.name)?);
         let boxes = ["", "_in", "_uninit", "_uninit_in", "_zeroed", "_zeroed_in"];
-        let makes_box = name.trim_start_matches("try_").strip_prefix("new").is_some_and(|it| boxes.contains(&it));
+        let makes_box = name
+            .trim_start_matches("try_")
+            .strip_prefix("new")
+            .is_some_and(|it| boxes.contains(&it));
         match () {
             // These are the parts that all element types share.
             () if argument.ends_with("::Global") => None,
@@ -73,7 +79,8 @@ impl Types {
             }
         }
         let first = calls.iter().position(|call| call.allocates().is_some())?;
-        let (mut call, kind, outer) = (&calls[first], calls[first].allocates()?, &calls[first + 1..]);
+        let (mut call, kind, outer) =
+            (&calls[first], calls[first].allocates()?, &calls[first + 1..]);
         // The optimiser merges functions that grow containers of alike elements. Their caller knows.
         let is_container = |call: &&Call| {
             ["alloc::raw_vec", "alloc::vec", "hashbrown::raw"].iter().any(|it| call.is_in(it))
@@ -85,15 +92,22 @@ impl Types {
         let element = first_argument(call.name)?;
         let content = |of: fn(Id) -> Content| call.argument.map_or(Content::Unknown, of);
         let (name, content) = match kind {
-            Allocates::Buffer => (name_of_buffer(element, outer), content(|id| Content::Many(id, 0))),
+            Allocates::Buffer => {
+                (name_of_buffer(element, outer), content(|id| Content::Many(id, 0)))
+            }
             Allocates::Table => (name_of_table(element), content(Content::Table)),
             // `vec![a, b]` starts as a box of an array.
-            Allocates::Box => (name_of_one(element, !element.starts_with('[')), content(Content::One)),
+            Allocates::Box => {
+                (name_of_one(element, !element.starts_with('[')), content(Content::One))
+            }
             Allocates::Slice(owner) => (format!("{owner}<[{element}]>"), Content::Unknown),
         };
         // A closure's own function, which has its line, may have been inlined into one of these.
         if name.contains("_env#") {
-            return_addresses.iter().take(MAX_FRAMES).for_each(|&address| _ = self.calls_at(address - 1));
+            return_addresses
+                .iter()
+                .take(MAX_FRAMES)
+                .for_each(|&address| _ = self.calls_at(address - 1));
         }
         Some(self.intern(call.module, name, content))
     }
@@ -118,7 +132,8 @@ impl Types {
         }
         let namespace = dwarf.namespace(entry.offset);
         let children = if is_std(&namespace) { dwarf.below(entry.offset, 1) } else { Vec::new() };
-        let argument = children.iter().find(|it| it.1.tag == Some(gimli::DW_TAG_template_type_parameter));
+        let argument =
+            children.iter().find(|it| it.1.tag == Some(gimli::DW_TAG_template_type_parameter));
         let argument = argument.and_then(|it| it.1.of_type).map(|offset| Id { module, offset });
         Call { module, namespace, name: entry.name, argument, is_inlined }
     }
@@ -134,7 +149,8 @@ fn name_of_buffer(element: &str, callers: &[Call]) -> String {
         ("alloc::str", "String"),
         ("alloc::fmt", "String"),
     ];
-    let is_called_by = |(namespace, _): &&(&str, &str)| callers.iter().any(|it| it.is_in(namespace));
+    let is_called_by =
+        |(namespace, _): &&(&str, &str)| callers.iter().any(|it| it.is_in(namespace));
     if let Some((_, name)) = of_bytes.iter().find(is_called_by).filter(|_| element == "u8") {
         return (*name).to_owned();
     }

@@ -108,14 +108,20 @@ impl Types {
         &self.block_types[id.0 as usize]
     }
 
-    pub(super) fn intern(&mut self, module: usize, full_name: String, content: Content) -> BlockTypeId {
+    pub(super) fn intern(
+        &mut self,
+        module: usize,
+        full_name: String,
+        content: Content,
+    ) -> BlockTypeId {
         let key = (full_name, content);
         if let Some(&id) = self.block_type_ids.get(&key) {
             return id;
         }
         let module = &mut self.modules[module];
         let name = shorten(&key.0, &mut |namespace, name| module.declaration_of(namespace, name));
-        let containers = ["Vec<", "VecDeque<", "BinaryHeap<", "Hash", "BTreeMap<", "LinkedList<", "Box<["];
+        let containers =
+            ["Vec<", "VecDeque<", "BinaryHeap<", "Hash", "BTreeMap<", "LinkedList<", "Box<["];
         let is_inner = containers.iter().any(|start| name.starts_with(start))
             && !matches!(content, Content::One(id) if !super::layout::is_std(&self.get(id).namespace));
         let size = match content {

@@ -172,7 +172,10 @@ impl Dwarf {
                 if self.entry(around)?.name != innermost || self.namespace(around) != namespace {
                     continue;
                 }
-                let inside = unit.items.iter().filter(|it| (it.1, it.2) == (gimli::DW_TAG_subprogram, around));
+                let inside = unit
+                    .items
+                    .iter()
+                    .filter(|it| (it.1, it.2) == (gimli::DW_TAG_subprogram, around));
                 let mut entries = inside.filter_map(|&(offset, ..)| self.entry(offset));
                 if let Some(entry) = entries.find(|it| it.name.split('<').next() == Some(name)) {
                     let (file, line) = entry.declared_at;
@@ -210,7 +213,9 @@ impl Unit {
                 parents.push((offset, tag));
             }
             let is_item = match tag {
-                gimli::DW_TAG_variable => parent.is_some_and(|it| it.1 == gimli::DW_TAG_namespace) || parents.len() == 1,
+                gimli::DW_TAG_variable => {
+                    parent.is_some_and(|it| it.1 == gimli::DW_TAG_namespace) || parents.len() == 1
+                }
                 gimli::DW_TAG_namespace
                 | gimli::DW_TAG_subprogram
                 | gimli::DW_TAG_structure_type
@@ -221,7 +226,8 @@ impl Unit {
             if let Some((parent, _)) = parent.filter(|_| is_item) {
                 items.push((offset, tag, parent));
             }
-            let has_code = || attributes.iter().any(|it| [DW_AT_low_pc, DW_AT_ranges].contains(&it.name()));
+            let has_code =
+                || attributes.iter().any(|it| [DW_AT_low_pc, DW_AT_ranges].contains(&it.name()));
             if tag == gimli::DW_TAG_subprogram && has_code() {
                 let entry = this.next_entry(sections, &mut this.entries_from(offset)?)?;
                 let kept = entry.code.into_iter().filter(|code| code.start != 0);
@@ -241,14 +247,19 @@ impl Unit {
     }
 
     /// At the end of a list of children, the entry has no tag.
-    fn next_entry(&self, sections: &gimli::Dwarf<Bytes>, entries: &mut Entries<'_>) -> Option<Entry> {
+    fn next_entry(
+        &self,
+        sections: &gimli::Dwarf<Bytes>,
+        entries: &mut Entries<'_>,
+    ) -> Option<Entry> {
         let mut entry = Entry { offset: self.start + entries.next_offset().0, ..Entry::default() };
         let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(entry) };
         entry.tag = Some(abbreviation.tag());
         let mut low = 0;
         for &specification in abbreviation.attributes() {
             let attribute = entries.read_attribute(specification).ok()?;
-            let number = || attribute.udata_value().or_else(|| Some(attribute.sdata_value()? as u64));
+            let number =
+                || attribute.udata_value().or_else(|| Some(attribute.sdata_value()? as u64));
             let reference = || match attribute.raw_value() {
                 AttributeValue::UnitRef(offset) => self.start.checked_add(offset.0),
                 AttributeValue::DebugInfoRef(offset) => Some(offset.0),
@@ -260,10 +271,14 @@ impl Unit {
                     entry.name = name.to_string().ok()?;
                 }
                 gimli::DW_AT_type => entry.of_type = reference(),
-                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => entry.origin = reference(),
+                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
+                    entry.origin = reference()
+                }
                 gimli::DW_AT_containing_type => entry.containing_type = reference(),
                 gimli::DW_AT_byte_size | gimli::DW_AT_count => entry.size = number(),
-                gimli::DW_AT_data_member_location | gimli::DW_AT_discr_value => entry.value = number(),
+                gimli::DW_AT_data_member_location | gimli::DW_AT_discr_value => {
+                    entry.value = number()
+                }
                 gimli::DW_AT_decl_file => entry.declared_at.0 = number()?,
                 gimli::DW_AT_decl_line => entry.declared_at.1 = number()?,
                 gimli::DW_AT_location => {
@@ -271,8 +286,12 @@ impl Unit {
                     let operand = bytes.get(1..).and_then(<[u8]>::first_chunk);
                     entry.address = operand.map(|it| (u64::from_ne_bytes(*it), bytes.len() > 9));
                 }
-                gimli::DW_AT_low_pc => low = sections.attr_address(&self.unit, attribute.value()).ok()??,
-                gimli::DW_AT_high_pc => entry.code.extend(number().map(|it| low..low.saturating_add(it))),
+                gimli::DW_AT_low_pc => {
+                    low = sections.attr_address(&self.unit, attribute.value()).ok()??
+                }
+                gimli::DW_AT_high_pc => {
+                    entry.code.extend(number().map(|it| low..low.saturating_add(it)))
+                }
                 gimli::DW_AT_ranges => {
                     let mut ranges = sections.attr_ranges(&self.unit, attribute.value()).ok()??;
                     while let Ok(Some(range)) = ranges.next() {

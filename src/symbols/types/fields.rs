@@ -79,7 +79,9 @@ impl Types {
             Content::One(id) => (id, true, ""),
             Content::Many(id, _) => {
                 let capacity = (bytes / of.size).max(1);
-                let holds = |used: InUse| (index + capacity - used.first % capacity) % capacity < used.count;
+                let holds = |used: InUse| {
+                    (index + capacity - used.first % capacity) % capacity < used.count
+                };
                 (id, in_use.is_none_or(holds), "[..]")
             }
             Content::Table(id) => {
@@ -94,7 +96,8 @@ impl Types {
         for field in found.iter_mut().filter(|_| matches!(of.content, Content::Table(_))) {
             let keys = if of.name.starts_with("HashMap") { ".keys()" } else { "[..]" };
             let renamed = |from, to| Some(format!("{to}{}", field.path.strip_prefix(from)?).into());
-            field.path = renamed("[..].0", keys).or(renamed("[..].1", "[..]")).unwrap_or(field.path.clone());
+            field.path =
+                renamed("[..].0", keys).or(renamed("[..].1", "[..]")).unwrap_or(field.path.clone());
         }
         found
     }
@@ -104,12 +107,13 @@ impl Types {
         let fits = |field: &Field| field.target.is_some_and(|it| self.block_type(it).fits(bytes));
         let rank = |field: &Field| (field.hold != Hold::Stale, fits(field), field.is_pointer);
         let best = fields.iter().map(rank).max()?;
-        let mut chosen = fields.iter().filter(|field| rank(field) == best).cloned().reduce(|a, b| Field {
-            path: common_start(&a.path, &b.path).into(),
-            hold: a.hold.min(b.hold),
-            target: a.target.filter(|_| a.target == b.target),
-            ..a
-        })?;
+        let mut chosen =
+            fields.iter().filter(|field| rank(field) == best).cloned().reduce(|a, b| Field {
+                path: common_start(&a.path, &b.path).into(),
+                hold: a.hold.min(b.hold),
+                target: a.target.filter(|_| a.target == b.target),
+                ..a
+            })?;
         chosen.target = chosen.target.filter(|_| best.0 && best.1);
         Some(chosen)
     }
@@ -145,7 +149,9 @@ impl Search<'_, '_> {
                 self.descend(element, self.offset - (self.offset - base) % size, trail);
             }
             Shape::Struct(_) => self.in_struct(&this, base, trail, this.std_name().is_none()),
-            Shape::Enum { tag, variants } => self.in_enum(&this, tag.as_ref(), variants, base, trail),
+            Shape::Enum { tag, variants } => {
+                self.in_enum(&this, tag.as_ref(), variants, base, trail)
+            }
         }
     }
 
@@ -191,7 +197,8 @@ impl Search<'_, '_> {
 
     fn note_std_type(&mut self, this: &Type, base: usize, trail: &mut Trail) {
         let Some(name) = this.std_name() else { return };
-        let containers = ["String", "PathBuf", "OsString", "CString", "Vec", "VecDeque", "BinaryHeap"];
+        let containers =
+            ["String", "PathBuf", "OsString", "CString", "Vec", "VecDeque", "BinaryHeap"];
         if containers.contains(&name) || name.starts_with("Hash") {
             trail.container.get_or_insert_with(|| this.name.clone());
         }
@@ -221,9 +228,14 @@ impl Search<'_, '_> {
     ) {
         let current = tag.and_then(|tag| {
             let size = self.types.get(tag.of).size;
-            let (value, unused) = ((self.contents)(base + tag.offset, size)?, 64 - 8 * size.clamp(1, 8));
-            let has_it = |it: &(Option<u64>, _)| it.0.is_some_and(|it| it << unused == value << unused);
-            variants.iter().position(has_it).or_else(|| variants.iter().position(|it| it.0.is_none()))
+            let (value, unused) =
+                ((self.contents)(base + tag.offset, size)?, 64 - 8 * size.clamp(1, 8));
+            let has_it =
+                |it: &(Option<u64>, _)| it.0.is_some_and(|it| it << unused == value << unused);
+            variants
+                .iter()
+                .position(has_it)
+                .or_else(|| variants.iter().position(|it| it.0.is_none()))
         });
         let is_users = this.std_name().is_none();
         for (_, variant) in current.map_or(variants, |at| &variants[at..=at]) {
@@ -257,20 +269,26 @@ impl Search<'_, '_> {
         trail: &mut Trail,
     ) -> Option<BlockTypeId> {
         let Shape::Pointer(Some(target)) = self.types.get(address.of).shape else { return None };
-        let (is_boxed, pointee) = (pointer.name.starts_with("alloc::boxed::Box<"), self.types.get(target));
+        let (is_boxed, pointee) =
+            (pointer.name.starts_with("alloc::boxed::Box<"), self.types.get(target));
         let is_counted = matches!(pointee.std_name(), Some("RcInner" | "RcBox" | "ArcInner"));
         let (name, content) = if pointer.member("vtable").is_some() {
             let vtable = self.number(pointer, "vtable", base)?;
             let concrete = self.types.behind_vtable(vtable).filter(|_| !is_counted)?;
             (name_of_one(&self.types.get(concrete).full_name(), is_boxed), Content::One(concrete))
-        } else if is_counted && pointer.name.contains("Inner<[") | pointer.name.contains("Inner<str>") {
+        } else if is_counted
+            && pointer.name.contains("Inner<[") | pointer.name.contains("Inner<str>")
+        {
             let value = pointee.members().last()?;
             (name_of_one(&pointee.full_name(), false), Content::Many(value.of, value.offset))
         } else {
             // A borrowed slice may be any part of a block.
             let is_slice = pointer.name.contains("Box<[") || pointer.name.contains("Box<str");
             (is_boxed && is_slice).then_some(())?;
-            (trail.container.take().unwrap_or_else(|| pointer.name.clone()), Content::Many(target, 0))
+            (
+                trail.container.take().unwrap_or_else(|| pointer.name.clone()),
+                Content::Many(target, 0),
+            )
         };
         Some(self.types.intern(target.module, name, content))
     }
@@ -288,6 +306,7 @@ fn spell(name: &str, is_capture: bool) -> String {
 
 #[test]
 fn paths_share_only_whole_steps() {
-    let pairs = [(".a.bc", ".a.b"), (".a[..].x", ".a[..].y"), (".a", ".a"), (".a", ".b"), (".a[..]", ".a")];
+    let pairs =
+        [(".a.bc", ".a.b"), (".a[..].x", ".a[..].y"), (".a", ".a"), (".a", ".b"), (".a[..]", ".a")];
     assert_eq!(pairs.map(|(a, b)| common_start(a, b)), [".a", ".a[..]", ".a", "", ".a"]);
 }

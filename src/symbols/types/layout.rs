@@ -28,7 +28,10 @@ pub enum Shape {
     /// A union's members overlap.
     Struct(Vec<Member>),
     /// A variant with no value is the one for all other values of the tag.
-    Enum { tag: Option<Member>, variants: Vec<(Option<u64>, Member)> },
+    Enum {
+        tag: Option<Member>,
+        variants: Vec<(Option<u64>, Member)>,
+    },
 }
 
 pub struct Member {
@@ -80,7 +83,8 @@ impl Types {
         let dwarf = self.dwarf(id.module);
         let entry = dwarf.entry(id.offset)?;
         let id_of = |entry: &Entry| Some(Id { offset: entry.of_type?, ..id });
-        let bounded = |number: Option<u64>| usize::try_from(number.filter(|&it| it < MAX_SIZE)?).ok();
+        let bounded =
+            |number: Option<u64>| usize::try_from(number.filter(|&it| it < MAX_SIZE)?).ok();
         let member = |entry: &Entry| {
             let offset = bounded(entry.value.or(Some(0)))?;
             Some(Member { name: entry.name, offset, of: id_of(entry)? })
@@ -101,8 +105,10 @@ impl Types {
             gimli::DW_TAG_structure_type | gimli::DW_TAG_union_type => {
                 this.namespace = dwarf.namespace(id.offset);
                 let children = dwarf.below(id.offset, 1);
-                let tagged = |tag| children.iter().map(|it| &it.1).filter(move |it| it.tag == Some(tag));
-                this.argument = tagged(gimli::DW_TAG_template_type_parameter).next().and_then(id_of);
+                let tagged =
+                    |tag| children.iter().map(|it| &it.1).filter(move |it| it.tag == Some(tag));
+                this.argument =
+                    tagged(gimli::DW_TAG_template_type_parameter).next().and_then(id_of);
                 let Some(part) = tagged(gimli::DW_TAG_variant_part).next() else {
                     let members = tagged(gimli::DW_TAG_member).filter_map(member).collect();
                     return Some(Type { shape: Shape::Struct(members), ..this });

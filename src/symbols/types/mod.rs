@@ -66,10 +66,18 @@ impl Module {
             // Both manglings write each part of a path after its length.
             let parts = namespace.rsplit("::").filter(|part| !part.starts_with('{'));
             let parts = Vec::from_iter(parts.take(2).map(|part| format!("{}{part}", part.len())));
-            let is_alike = |name: &str| parts.iter().enumerate().all(|(at, part)| {
-                name.contains(if at == 0 { part } else { part.trim_start_matches(char::is_numeric) })
-            });
-            let alike = Vec::from_iter(closures.iter().filter(|it| is_alike(it.1)).take(MAX_UNITS).map(|it| it.0));
+            let is_alike = |name: &str| {
+                parts.iter().enumerate().all(|(at, part)| {
+                    name.contains(if at == 0 {
+                        part
+                    } else {
+                        part.trim_start_matches(char::is_numeric)
+                    })
+                })
+            };
+            let alike = Vec::from_iter(
+                closures.iter().filter(|it| is_alike(it.1)).take(MAX_UNITS).map(|it| it.0),
+            );
             alike.into_iter().for_each(|address| _ = self.dwarf().functions_at(address));
             self.dwarf().declaration_of(namespace, name)
         })
@@ -105,7 +113,12 @@ impl Types {
         let (module, page) = (*pages.entry(address / PAGE).or_insert_with(|| {
             let (path, offset) = sys::module_of(address)?;
             let module = (*module_by_path.entry(path).or_insert_with_key(|path| {
-                modules.push(Module { image: Image::open(path)?, dwarf: None, variables: None, closures: None });
+                modules.push(Module {
+                    image: Image::open(path)?,
+                    dwarf: None,
+                    variables: None,
+                    closures: None,
+                });
                 Some(modules.len() - 1)
             }))?;
             Some((module, modules[module].image.base().wrapping_add((offset & !(PAGE - 1)) as u64)))

@@ -43,20 +43,25 @@ pub fn shorten(name: &str, locate: Locate<'_>) -> String {
         let path;
         (path, rest) = rest.split_at(length);
         let (namespace, last) = path.rsplit_once("::").unwrap_or(("", path));
-        let Some((kind, index)) = last.strip_prefix('{').and_then(|it| it.split_once("_env#")) else {
+        let Some((kind, index)) = last.strip_prefix('{').and_then(|it| it.split_once("_env#"))
+        else {
             short += last;
             continue;
         };
         // Its arguments are those of the function around it.
         if rest.starts_with('<') {
-            let end = arguments(rest).last().map(|it| it.as_ptr().addr() - rest.as_ptr().addr() + it.len());
+            let end = arguments(rest)
+                .last()
+                .map(|it| it.as_ptr().addr() - rest.as_ptr().addr() + it.len());
             rest = end.and_then(|end| rest.get(end + 1..)).unwrap_or_default();
         }
         let function = namespace.rsplit("::").find(|it| !it.starts_with('{')).unwrap_or_default();
         let place = locate(namespace, &format!("{{{kind}#{index}"));
         let place = place.map(|(file, line)| format!(" at {file}:{line}"));
         short += &match (kind.replace('_', " "), place) {
-            (kind, place) if kind == "async fn" => format!("{{{kind} {function}{}}}", place.unwrap_or_default()),
+            (kind, place) if kind == "async fn" => {
+                format!("{{{kind} {function}{}}}", place.unwrap_or_default())
+            }
             (kind, Some(place)) => format!("{{{kind}{place}}}"),
             (kind, None) => format!("{{{kind} in {function}}}"),
         };
@@ -88,7 +93,10 @@ fn names_lose_their_paths_and_closures_gain_a_line() {
     };
     for (full, short) in [
         ("alloc::vec::Vec<(u8, &a::B), alloc::alloc::Global>", "Vec<(u8, &B)>"),
-        ("HashMap<u8, fn(u8) -> a::B, std::hash::RandomState, alloc::alloc::Global>", "HashMap<u8, fn(u8) -> B>"),
+        (
+            "HashMap<u8, fn(u8) -> a::B, std::hash::RandomState, alloc::alloc::Global>",
+            "HashMap<u8, fn(u8) -> B>",
+        ),
         ("Box<a::{impl#2}::attach::{closure_env#1}<u8, b::C<u8>>>", "Box<{closure at a.rs:67}>"),
         ("Box<a::run::{async_fn#0}::{closure_env#0}>", "Box<{closure in run}>"),
         ("a::Task<a::serve::{async_fn_env#0}, u8>", "Task<{async fn serve}, u8>"),

@@ -23,7 +23,12 @@ impl Types {
         self.variable_at(module, offset as u64, true)
     }
 
-    fn variable_at(&mut self, module: usize, address: u64, is_thread_local: bool) -> Option<Variable> {
+    fn variable_at(
+        &mut self,
+        module: usize,
+        address: u64,
+        is_thread_local: bool,
+    ) -> Option<Variable> {
         let key = |variable: &sys::Variable| (variable.is_thread_local, variable.address);
         let super::Module { image, variables, .. } = &mut self.modules[module];
         let variables = variables.get_or_insert_with(|| {
@@ -41,7 +46,8 @@ impl Types {
             let name = format!("{:#}", backtrace::SymbolName::new(variable.name.as_bytes()));
             // `thread_local!` and `lazy_static!` hide their statics in items of their own.
             let name = name.split("::{").next().unwrap_or_default();
-            let name = name.strip_prefix('<').and_then(|it| it.split(" as ").next()).unwrap_or(name);
+            let name =
+                name.strip_prefix('<').and_then(|it| it.split(" as ").next()).unwrap_or(name);
             Variable { name: name.to_owned(), offset: offset as usize, module, variable }
         })
     }

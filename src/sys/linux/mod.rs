@@ -31,13 +31,16 @@ pub use thread::{
     ThreadId, dead_stack, full_thread_name, is_main_thread, short_thread_name, stack_bounds,
     stack_holds_thread_locals, thread_id,
 };
-pub use unwind::{HAS_RULES, code_version, lacks_unwind_table, may_unwind, read_rule, visit_frames};
+pub use unwind::{
+    HAS_RULES, code_version, lacks_unwind_table, may_unwind, read_rule, visit_frames,
+};
 pub use world::World;
 
 pub use super::image::Image;
 pub use super::unix::{
-    exit_at_once, has_signal_stack, map, notify_at_thread_end, page_size, spawn, std_is_shared,
-    std_is_starting_thread, thread_handle, trap_if_debugged, trusted_variable, unmap,
+    catch_interrupts, die_of_interrupt, exit_at_once, has_signal_stack, is_interrupted, map,
+    notify_at_thread_end, page_size, spawn, std_is_shared, std_is_starting_thread, thread_handle,
+    trap_if_debugged, trusted_variable, unmap,
 };
 
 /// A scan needs none of `malloc`'s locks here.

@@ -91,7 +91,9 @@ impl Entry {
         }
     }
 
-    fn parse(&self) -> Option<(EhFrame<Bytes>, BaseAddresses, gimli::FrameDescriptionEntry<Bytes>)> {
+    fn parse(
+        &self,
+    ) -> Option<(EhFrame<Bytes>, BaseAddresses, gimli::FrameDescriptionEntry<Bytes>)> {
         let mut section = EhFrame::new(self.bytes, NativeEndian);
         section.set_vendor(dwarf::VENDOR);
         let bases = BaseAddresses::default().set_eh_frame(self.bytes.as_ptr().addr() as u64);
@@ -133,7 +135,8 @@ pub fn read_rule(return_address: usize) -> Rule {
 /// is no longer on the stack.
 pub fn lacks_unwind_table(return_address: usize) -> bool {
     let covers = |entry: Entry| Some(entry.parse()?.2.contains(return_address as u64 - 1));
-    super::is_permanent_code(return_address) && Entry::of(return_address).and_then(covers) != Some(true)
+    super::is_permanent_code(return_address)
+        && Entry::of(return_address).and_then(covers) != Some(true)
 }
 
 fn simple_rule(entry: &Entry, return_address: usize) -> Option<Rule> {

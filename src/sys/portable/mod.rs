@@ -16,8 +16,9 @@ pub use no_scan::{
     visit_nearby_roots,
 };
 pub use os::{
-    exit_at_once, map, notify_at_thread_end, page_size, spawn, std_is_shared, thread_handle,
-    thread_handle as thread_id, trap_if_debugged, trusted_variable, unmap,
+    catch_interrupts, die_of_interrupt, exit_at_once, is_interrupted, map, notify_at_thread_end,
+    page_size, spawn, std_is_shared, thread_handle, thread_handle as thread_id, trap_if_debugged,
+    trusted_variable, unmap,
 };
 #[cfg(any(not(unix), miri))]
 use plain as os;

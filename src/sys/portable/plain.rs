@@ -84,3 +84,13 @@ pub fn trap_if_debugged() {}
 pub fn std_is_shared() -> bool {
     false
 }
+
+pub fn catch_interrupts() {}
+
+pub fn is_interrupted() -> bool {
+    false
+}
+
+pub fn die_of_interrupt() -> ! {
+    exit_at_once(130)
+}

@@ -1,5 +1,6 @@
 //! What every Unix does in the same way.
 
+mod interrupts;
 mod signals;
 mod streams;
 
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use interrupts::{catch_interrupts, die_of_interrupt, is_interrupted};
 #[cfg(target_os = "linux")]
 #[allow(unused_imports, reason = "the portable layer has no side stacks")]
 pub use signals::block_signals_for_side_stack;

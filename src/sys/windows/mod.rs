@@ -2,6 +2,7 @@
 
 mod exit;
 mod faults;
+mod interrupts;
 mod memory;
 mod modules;
 pub mod placed;
@@ -12,6 +13,7 @@ mod unwind;
 mod world;
 
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
+pub use interrupts::{catch_interrupts, die_of_interrupt, is_interrupted};
 pub use memory::{MemoryMap, Reader, is_readable, map, page_size, prefer_huge_pages, unmap};
 pub use modules::{module_of, std_is_shared, visit_nearby_roots};
 pub use process::{exit_at_once, trap_if_debugged, trusted_variable};
@@ -23,9 +25,9 @@ pub use thread::{
 pub use unwind::visit_frames;
 pub use world::{HeldHeap, World};
 
+pub use super::image::Image;
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
-pub use super::image::Image;
 pub use super::no_rules::{
     HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, may_unwind, read_rule,
 };

@@ -1,0 +1,205 @@
+//! The text of a baseline. `docs/baseline.md` describes it.
+
+use std::fmt::{self, Write};
+
+use super::{Baseline, Key};
+use crate::base::Escaped;
+use crate::config::rules::lines;
+
+pub const MAX_BYTES: usize = 16 << 20;
+const VERSION: u64 = 1;
+const VERSION_LINE: &str = "leakhound baseline version ";
+const LEGEND: &str = "# program | test | kind | site | size of the first block | blocks";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ParseError {
+    TooLarge,
+    At(usize, Fault),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fault {
+    NotText,
+    Conflict,
+    Version(u64),
+    NoVersion,
+    NoEntry(String),
+}
+
+impl fmt::Display for ParseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::At(line, fault) = self else {
+            return write!(f, "larger than the limit of {} MiB", MAX_BYTES >> 20);
+        };
+        write!(f, "line {line}: ")?;
+        match fault {
+            Fault::NotText => f.write_str("not UTF-8; save the file as UTF-8"),
+            Fault::Conflict => {
+                f.write_str("the marker of a merge conflict; keep the lines of both sides")
+            }
+            Fault::Version(version) => {
+                write!(
+                    f,
+                    "version {version}, but this leakhound reads version {VERSION}; update leakhound"
+                )
+            }
+            Fault::NoVersion => {
+                write!(f, "an entry, but the line '{VERSION_LINE}{VERSION}' is missing")
+            }
+            Fault::NoEntry(start) => {
+                write!(f, "expected '{}', found '{}'", &LEGEND[2..], Escaped(start))
+            }
+        }
+    }
+}
+
+impl Baseline {
+    pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
+        if bytes.len() > MAX_BYTES {
+            return Err(ParseError::TooLarge);
+        }
+        let text = std::str::from_utf8(bytes).map_err(|error| {
+            let line = lines(&String::from_utf8_lossy(&bytes[..error.valid_up_to()])).count();
+            ParseError::At(line, Fault::NotText)
+        })?;
+        let numbered =
+            || (1..).zip(lines(text).map(|text| text.trim_start_matches('\u{FEFF}').trim()));
+        // A sorted file has its version anywhere, and a newer one's entries cannot be judged.
+        let version_of = |text: &str| text.strip_prefix(VERSION_LINE)?.parse::<u64>().ok();
+        let mut versions =
+            numbered().filter_map(|(line, text)| Some((line, version_of(text)?))).peekable();
+        let has_version = versions.peek().is_some();
+        if let Some((line, version)) = versions.find(|&(_, version)| version != VERSION) {
+            return Err(ParseError::At(line, Fault::Version(version)));
+        }
+        let mut this = Self::default();
+        for (line, text) in
+            numbered().filter(|&(_, it)| !it.is_empty() && it != LEGEND && version_of(it).is_none())
+        {
+            let fail = |fault| ParseError::At(line, fault);
+            if ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|it| text.starts_with(it)) {
+                return Err(fail(Fault::Conflict));
+            } else if text.starts_with('#') {
+                this.comments.push(text.to_owned());
+                continue;
+            }
+            let (key, blocks) = parse_entry(text)
+                .ok_or_else(|| fail(Fault::NoEntry(text.chars().take(60).collect())))?;
+            has_version.then_some(()).ok_or_else(|| fail(Fault::NoVersion))?;
+            let entry = this.entries.entry(key).or_default();
+            entry.blocks = entry.blocks.max(blocks);
+            for comment in std::mem::take(&mut this.comments) {
+                if entry.comments.last() != Some(&comment) {
+                    entry.comments.push(comment);
+                }
+            }
+        }
+        Ok(this)
+    }
+}
+
+fn parse_entry(text: &str) -> Option<(Key, usize)> {
+    let fields = Vec::from_iter(text.split('|').map(str::trim));
+    let &[program, test, kind @ ("direct" | "cycle"), site, size, blocks] = fields.as_slice()
+    else {
+        return None;
+    };
+    let number = |text: &str, unit| {
+        let (number, rest) = text.split_once(char::is_whitespace)?;
+        number.parse().ok().filter(|_| rest.trim().trim_end_matches('s') == unit)
+    };
+    let key = Key::new(program, test, kind == "cycle", site, number(size, "byte")?);
+    Some((key, number(blocks, "block")?))
+}
+
+/// Replaces what would end a field or a line, or hide one. A name that has been through this stays.
+pub fn plain(name: &str) -> String {
+    let mut text = String::new();
+    for (at, character) in name.char_indices() {
+        let is_at_end = at == 0 || at + character.len_utf8() == name.len();
+        let is_special = character.is_control()
+            || "|\u{FEFF}\u{2028}\u{2029}".contains(character)
+            || (is_at_end && character.is_whitespace())
+            || (at == 0 && ("#=>".contains(character) || name.starts_with("<<")));
+        let _ = if is_special {
+            write!(text, "{}", character.escape_unicode())
+        } else {
+            text.write_char(character)
+        };
+    }
+    if text.is_empty() { "?".to_owned() } else { text }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_cycle { "cycle" } else { "direct" };
+        write!(f, "{} | {} | {kind} | {} | {} bytes", self.program, self.test, self.site, self.size)
+    }
+}
+
+impl fmt::Display for Baseline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{VERSION_LINE}{VERSION}\n{LEGEND}")?;
+        for (key, entry) in &self.entries {
+            entry.comments.iter().try_for_each(|comment| writeln!(f, "{comment}"))?;
+            writeln!(f, "{key} | {}", crate::base::Count(entry.blocks, "block"))?;
+        }
+        self.comments.iter().try_for_each(|comment| writeln!(f, "{comment}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../../tests/samples/baseline-v1.txt");
+
+    #[test]
+    fn the_first_version_reads_and_is_written_as_it_was() {
+        let baseline = Baseline::parse(SAMPLE.as_bytes()).unwrap();
+        let key = Key::new(
+            "app",
+            "tests::views",
+            true,
+            "<app::View as core::default::Default>::default",
+            56,
+        );
+        assert_eq!((baseline.entries.len(), baseline.entries[&key].blocks), (3, 12));
+        assert_eq!(baseline.to_string(), SAMPLE);
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_the_clean_one() {
+        let blocks = |text: &str| {
+            Vec::from_iter(
+                Baseline::parse(text.as_bytes())
+                    .unwrap()
+                    .entries
+                    .into_iter()
+                    .map(|it| (it.0, it.1.blocks)),
+            )
+        };
+        for saved in [
+            format!("\u{FEFF}{}", SAMPLE.replace('\n', " \r\n\r\n")),
+            SAMPLE.replace('\n', "\r").replace(" | ", "\t|  "),
+            Vec::from_iter(SAMPLE.lines().rev()).join("\n"),
+            format!("{SAMPLE}\u{FEFF}{SAMPLE}"),
+        ] {
+            assert_eq!(blocks(&saved), blocks(SAMPLE), "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn errors_name_their_line() {
+        let error = |text: String| Baseline::parse(text.as_bytes()).unwrap_err();
+        assert_eq!(error(format!("\n<<<<<<< HEAD\n{SAMPLE}")), ParseError::At(2, Fault::Conflict));
+        assert_eq!(
+            error(format!("new syntax\n{VERSION_LINE}2")),
+            ParseError::At(2, Fault::Version(2))
+        );
+        assert_eq!(error(SAMPLE.replace(VERSION_LINE, "#")), ParseError::At(3, Fault::NoVersion));
+        assert_eq!(error("leak:a".into()), ParseError::At(1, Fault::NoEntry("leak:a".into())));
+        assert_eq!(error("\n".repeat(MAX_BYTES + 1)), ParseError::TooLarge);
+        assert_eq!(Baseline::parse(b"\n\xFF").unwrap_err(), ParseError::At(2, Fault::NotText));
+    }
+}
