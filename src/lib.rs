@@ -14,6 +14,7 @@
 //! |---|---|
 //! | fail the test that leaks | [`#[leakhound::test]`](test), [`check`], [`find_leaks`], [`check_all_freed`] |
 //! | ask a running program | [`leaks`], [`live`], [`retainers`], [`Checkpoint`], [`Options::report_interval`] |
+//! | see C's `malloc` too | [`track_malloc!`] |
 //! | show that some code does not allocate | [`count_allocations`] |
 //! | stop a debugger on an allocation | [`set_break_alloc`], [`Options::break_alloc`] |
 //! | allow an intended leak | [`ignore`], [`ignoring`], [`RootRegion`], [`Options::suppressions`], [`Options::baseline`] |
@@ -87,11 +88,16 @@ pub use sys::leakhound_break_alloc;
 #[cfg(feature = "macros")]
 pub use leakhound_macros::test;
 
-/// For the attribute's expansion only.
-#[cfg(feature = "macros")]
+/// For the expansion of our macros, and for `cargo-leakhound`, only.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "macros")]
     pub use leakhound_macros::checked;
 
+    #[cfg(feature = "macros")]
     pub use crate::api::check_should_panic;
+    pub use crate::api::malloc;
+
+    /// A constant that is not used leaves no path in a program.
+    pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 }

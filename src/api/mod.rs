@@ -4,6 +4,7 @@ mod check;
 mod checkpoint;
 mod counts;
 mod inspect;
+pub mod malloc;
 mod owners;
 mod tracker;
 

@@ -27,17 +27,16 @@ pub fn unknown_pointer(address: usize, layout: Layout) {
     thread::on_side_stack(|| report_unknown_pointer(address, layout));
 }
 
+pub fn last_freed(is_it: impl Fn(&Record) -> bool) -> Option<Record> {
+    let number = |record: &Record| thread::local().busy(|| record.id.origin().number);
+    (0..recent::RINGS).flat_map(recent::ring).filter(is_it).max_by_key(number)
+}
+
 fn report_unknown_pointer(address: usize, layout: Layout) {
     let is_it = |record: &Record| record.address() == address && record.size() == layout.size();
-    let newest = || {
-        (0..recent::RINGS)
-            .flat_map(recent::ring)
-            .filter(is_it)
-            .max_by_key(|record| thread::local().busy(|| record.id.origin().number))
-    };
     let error = match find_freed(|freed| freed.stack != StackId::NONE && is_it(&freed.record)) {
         Some(freed) => HeapError::new(ErrorKind::DoubleFree, address, None).after(&freed),
-        None => match newest() {
+        None => match last_freed(is_it) {
             Some(record) => HeapError::new(ErrorKind::DoubleFree, address, Some(record)),
             None => HeapError::new(ErrorKind::BadFree, address, None),
         },

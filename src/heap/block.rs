@@ -22,7 +22,7 @@ use crate::thread::{self, Local};
 const TAIL: usize = 8;
 /// glibc's header of the next chunk overlaps the last eight bytes of this one, and glibc points at
 /// it. One more byte keeps that address past the block's end, which would own the block.
-const TAIL_PADDING: usize = TAIL + 1;
+pub const TAIL_PADDING: usize = TAIL + 1;
 const FRONT: usize = 16;
 /// The CRT's fill for redzones.
 pub const REDZONE: u8 = 0xFD;
@@ -256,7 +256,9 @@ pub fn damage(
     mut differing: impl FnMut(Range<usize>, u8) -> Option<Range<usize>>,
 ) -> Option<Range<usize>> {
     let Range { start, end } = record.range();
-    if record.flags().any(Flags::PAGED) {
+    if record.flags().any(Flags::FROM_C) {
+        return None;
+    } else if record.flags().any(Flags::PAGED) {
         return differing(end..end.next_multiple_of(sys::page_size()), REDZONE);
     }
     let debug_heap = config::options().debug_heap;

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     DoubleFree,
     BadFree,
     WrongLayout(Layout),
+    /// C has freed a block of Rust's, or Rust one of C's.
+    Mismatch,
     /// These bytes were found changed, some time after the write.
     Overwritten(Range<usize>),
     /// An instruction faulted.
@@ -73,6 +75,7 @@ impl HeapError {
         match self.kind {
             ErrorKind::DoubleFree => "double-free",
             ErrorKind::BadFree => "bad-free",
+            ErrorKind::Mismatch => "alloc-dealloc-mismatch",
             ErrorKind::WrongLayout(_) => "new-delete-type-mismatch",
             _ if self.freed_by.is_some() => "heap-use-after-free",
             _ => "heap-buffer-overflow",

@@ -28,16 +28,15 @@ impl Heap<'_> {
             // SAFETY: the caller's contract is passed on.
             return unsafe { self.free_unknown(start, layout) };
         };
-        recent::remember(local, record);
-        let frees = local.heap.frees.replace(local.heap.frees.get() + 1);
+        let is_early = note_free(local, record);
         let block = Block { start, layout, flags: record.flags() };
-        let is_plain = frees >= EARLY_FREES
+        let is_plain = !is_early
             && (Policy::is_usual() || !config::options().debug_heap)
-            && !block.flags.any(Flags::PAGED);
+            && !block.flags.any(Flags::PAGED | Flags::FROM_C);
         // SAFETY: the record shows that the block is ours, and here that this is its layout.
         unsafe {
             if !is_plain || !record.has_layout(layout) || !block.has_intact_tail() {
-                self.free_slowly(start, layout, record, frees < EARLY_FREES);
+                self.free_slowly(start, layout, record, is_early);
             } else if block.flags.any(Flags::FRESH) {
                 block.clear();
                 block.release_fresh(self.0);
@@ -76,8 +75,13 @@ impl Heap<'_> {
     unsafe fn free_slowly(self, start: *mut u8, stated: Layout, record: Record, is_early: bool) {
         let (local, options) = (thread::local(), config::options());
         let is_users = local.mode.get() == Mode::User;
-        if is_early && is_users {
-            local.busy(|| local.inherit(record.id));
+        if is_early {
+            inherit(local, &record);
+        }
+        if record.flags().any(Flags::FROM_C) {
+            HeapError::new(ErrorKind::Mismatch, record.address(), Some(record)).raise();
+            // SAFETY: the caller gives the block up.
+            return unsafe { super::malloc::release(start, &record) };
         }
         let mut freed = Freed { start, record, stack: StackId::NONE, thread: local.serial() };
         let is_paged = record.flags().any(Flags::PAGED);
@@ -137,6 +141,22 @@ impl Heap<'_> {
                 }
             }
         }
+    }
+}
+
+/// Returns whether it is one of the thread's first frees, for which [`inherit`] is to be called.
+#[inline(always)]
+pub fn note_free(local: &Local, record: Record) -> bool {
+    recent::remember(local, record);
+    let frees = local.heap.frees.get();
+    local.heap.frees.set(frees + 1);
+    frees < EARLY_FREES
+}
+
+#[cold]
+pub fn inherit(local: &Local, freed: &Record) {
+    if local.mode.get() == Mode::User {
+        local.busy(|| local.inherit(freed.id));
     }
 }
 

@@ -25,12 +25,12 @@ const MAX_COST: usize = 16 << 10;
 static HOLDS_TOKENS: AtomicBool = AtomicBool::new(false);
 static LARGEST_RECYCLED: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-pub fn configure(is_wrapping: bool) {
-    if !is_wrapping {
-        LARGEST_RECYCLED.store(fresh::MAX_SMALL, Relaxed);
-    }
+pub fn configure(is_wrapping: bool, will_scan: bool) {
     HOLDS_TOKENS.store(is_wrapping, Relaxed);
-    fresh::configure();
+    if will_scan {
+        LARGEST_RECYCLED.store(if is_wrapping { usize::MAX } else { fresh::MAX_SMALL }, Relaxed);
+        fresh::configure();
+    }
 }
 
 #[inline(always)]

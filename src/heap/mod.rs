@@ -12,6 +12,7 @@ mod free;
 mod fresh;
 mod fresh_block;
 mod lock_all;
+pub mod malloc;
 mod paged;
 mod policy;
 mod quarantine;
@@ -51,9 +52,7 @@ fn locks() -> impl Iterator<Item = &'static RawLock> {
 pub fn configure(options: &Options, is_wrapping: bool, sink: &'static Sink) {
     errors::set_sink(sink);
     block::configure(options, is_wrapping || sys::MALLOC_POINTS_AT_BLOCKS);
-    if options.enabled && options.detect_leaks {
-        fresh_block::configure(is_wrapping);
-    }
+    fresh_block::configure(is_wrapping, options.enabled && options.detect_leaks);
     policy::configure(options);
 }
 

@@ -101,7 +101,8 @@ impl Heap<'_> {
             flags: old.flags().only(Flags::IGNORED | Flags::FRESH),
         };
         // `fail_alloc` could not undo a resize, and only `free` reports a damaged redzone.
-        let is_plain = !old.flags().any(Flags::PAGED) && options.fail_alloc.is_empty();
+        let is_plain =
+            !old.flags().any(Flags::PAGED | Flags::FROM_C) && options.fail_alloc.is_empty();
         // SAFETY: the block is live, so its redzones can be read.
         if !is_plain || unsafe { block::damage_now(&old) }.is_some() {
             return None;
@@ -110,14 +111,8 @@ impl Heap<'_> {
         remove(local, start)?;
         // SAFETY: the block is ours, and is not paged.
         let Some(resized) = (unsafe { block.resize(self.0, layout, call.policy) }) else {
-            if old.flags().any(Flags::CHECKED) {
-                thread::count_allocation(old.id);
-            }
             // SAFETY: a resize that fails leaves the block as it was.
-            if !local.busy(|| unsafe { insert(local, old) }) {
-                TABLE.note_untracked_block();
-            }
-            sweep::invalidate();
+            unsafe { restore(local, old) };
             // Our own blocks go on to a move, which is tried many times.
             return (call.mode == Mode::User).then(null_mut);
         };
@@ -137,6 +132,21 @@ impl Heap<'_> {
         }
         Some(resized.start)
     }
+}
+
+/// Puts back the record of a block that could not be resized.
+///
+/// # Safety
+/// The block is still allocated, and has no record.
+pub unsafe fn restore(local: &Local, old: Record) {
+    if old.flags().any(Flags::CHECKED) {
+        thread::count_allocation(old.id);
+    }
+    // SAFETY: the caller's promise is passed on.
+    if !local.busy(|| unsafe { insert(local, old) }) {
+        TABLE.note_untracked_block();
+    }
+    sweep::invalidate();
 }
 
 /// A check is about to answer for an older block, which should therefore move to a fresh address. A

@@ -1,6 +1,8 @@
 //! Heap errors, in AddressSanitizer's words or the CRT's.
 
 use std::fmt::{self, Write};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::crt::{self, ADDRESS_DIGITS};
 use super::lsan::RULE;
@@ -10,8 +12,11 @@ use crate::config::{Format, Options};
 use crate::heap::{ErrorKind, HeapError};
 use crate::stack::{self, StackId};
 use crate::symbols::Stacks;
-use crate::table::Record;
+use crate::table::{Flags, Record};
 use crate::thread::{MayAllocate, Origin};
+
+/// How many errors this process has printed.
+pub static PRINTED: AtomicU32 = AtomicU32::new(0);
 
 /// `block` is the one that the error is in or near. `is_last` says that the process ends after
 /// this.
@@ -31,6 +36,7 @@ pub fn print_heap_error(
     let mut text = String::new();
     let _ = ErrorText { options, error, block, stacks, is_last }.write(&mut text);
     output::publish_text(&text);
+    PRINTED.fetch_add(1, Relaxed);
 }
 
 struct ErrorText<'a> {
@@ -142,6 +148,21 @@ impl ErrorText<'_> {
                     "attempting free on address which was not malloc()-ed: {address:#x} in thread T{thread}"
                 );
             }
+            ErrorKind::Mismatch => {
+                let (pair, what) = match self
+                    .block
+                    .is_some_and(|it| it.0.flags().any(Flags::FROM_C))
+                {
+                    true => {
+                        ("malloc vs Rust's dealloc", "a block from C's malloc was freed by Rust")
+                    }
+                    false => ("Rust's alloc vs free", "a block from Rust was given to C's free"),
+                };
+                return writeln!(
+                    out,
+                    "{kind} ({pair}) on {address:#x} in thread T{thread}: {what}"
+                );
+            }
             ErrorKind::WrongLayout(stated) => {
                 let real = self.block.map_or(*stated, |(record, _)| record.layout());
                 writeln!(
@@ -207,6 +228,7 @@ impl ErrorText<'_> {
                 writeln!(out, "freed by thread T{thread} here:\n{}", self.lines(stack))
                     .map(|()| "previously ")?
             }
+            (None, ErrorKind::DoubleFree) if record.flags().any(Flags::FROM_C) => "previously ",
             (None, ErrorKind::DoubleFree) => writeln!(
                 out,
                 "freed earlier; run with LEAKHOUND_OPTIONS=debug_heap=1 to see where\n"

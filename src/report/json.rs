@@ -5,6 +5,8 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
@@ -30,6 +32,8 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     object.value("version", VERSION);
     object.value("subject", subject);
     object.value("pid", std::process::id());
+    object.value("program", std::env::current_exe().ok().as_deref().and_then(Path::to_str));
+    object.value("heap_errors", super::heap_error::PRINTED.load(Relaxed));
     object.value("complete", report.is_complete());
     object.value("incomplete_reason", report.incomplete_reason());
     object.value("sampled", options.samples());

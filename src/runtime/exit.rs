@@ -17,6 +17,11 @@ pub fn has_begun() -> bool {
     HAS_BEGUN.load(Relaxed)
 }
 
+/// There will be no report at exit, nor any live one.
+pub fn cancel() {
+    HAS_BEGUN.store(true, Relaxed);
+}
+
 /// Reports on the process as it exits. Returns the status that should replace 0.
 pub fn report(roots: Option<RootFrame>) -> Option<i32> {
     if HAS_BEGUN.swap(true, Relaxed) {

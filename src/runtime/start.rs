@@ -97,6 +97,7 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     if reports_at_exit() {
         sys::install_hooks(&SYS_HOOKS);
     }
+    sys::malloc::dismiss_preload();
     if options.enabled {
         if let Err(error) = thread::internally(|_| {
             config::load_rules(&options).and_then(|()| config::load_baseline(&options))
@@ -153,7 +154,7 @@ fn refuse_to_start(why: Arguments<'_>, options: &Options) -> ! {
 
 /// It allocates a block, and sees whether that reaches the tracker. Before `main`, that also starts
 /// the tracker in a program that would allocate late or never.
-fn is_global_allocator() -> bool {
+pub fn is_global_allocator() -> bool {
     if !IS_GLOBAL.load(Relaxed) {
         let local = thread::local();
         local.start.saw_internal.set(false);

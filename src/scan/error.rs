@@ -22,6 +22,7 @@ pub enum ScanError {
     AnotherChecker,
     ExitInsideAllocator,
     NoSymbols,
+    MallocBypassed,
 }
 
 impl From<OutOfMemory> for ScanError {
@@ -79,6 +80,9 @@ impl ScanError {
             }
             Self::HiddenPages => {
                 "some memory that may hold pointers is paged out to a file or a server, or cannot be read"
+            }
+            Self::MallocBypassed => {
+                "a library frees blocks through glibc's own free, as under RTLD_DEEPBIND"
             }
             Self::Sandboxed => "the program's seccomp filter may forbid stopping its threads",
             Self::SharedStd => {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::marker::{Memory, Words};
 use crate::base::{List, OutOfMemory};
-use crate::heap::AllLocked;
+use crate::heap::{AllLocked, malloc};
 use crate::sys;
 
 const WORD: usize = size_of::<usize>();
@@ -16,6 +16,8 @@ pub struct ProcessMemory<'a> {
     reader: &'a sys::LazyReader,
     /// Whether memory outside blocks is read with plain loads.
     is_direct: bool,
+    /// Whether each block that has a record is certainly mapped.
+    trusts_records: bool,
     buffer: List<usize>,
     /// A copy of one page, for the many small reads between blocks.
     page: List<usize>,
@@ -31,6 +33,7 @@ impl<'a> ProcessMemory<'a> {
         Ok(Self {
             reader,
             is_direct: false,
+            trusts_records: !malloc::may_have_stale_records(),
             buffer: List::filled(0, BUFFER_BYTES / WORD)?,
             page: List::filled(0, page_size / WORD)?,
             cached: None,
@@ -65,7 +68,9 @@ impl<'a> ProcessMemory<'a> {
 
     /// A program can protect the pages that lie wholly inside its own blocks, or that one starts.
     fn may_be_protected(&self, block: &Range<usize>) -> bool {
-        block.len() >= self.page_size || block.start & (self.page_size - 1) == 0
+        !self.trusts_records
+            || block.len() >= self.page_size
+            || block.start & (self.page_size - 1) == 0
     }
 
     pub fn word(&mut self, address: usize) -> Option<usize> {

@@ -7,7 +7,7 @@ mod rules;
 mod unwind;
 
 pub use depot::{StackId, count, frames_of, intern};
-pub use outermost::{outermost, outermost_of, walk_up};
+pub use outermost::{caller, outermost, outermost_of, walk_up};
 use unwind::Stack;
 
 use crate::base::{List, RawLock};

@@ -77,3 +77,33 @@ pub unsafe fn outermost_of(position: sys::Position, stack: Range<usize>) -> Opti
     let mut word = |at| live.contains(&at).then(|| unsafe { sys::load_word(at) });
     outermost(Frame { address, stack_pointer, frame_pointer, link: 0 }, stack, |_| true, &mut word)
 }
+
+/// Where the function into which this is inlined will return to, or 0 if that cannot be told.
+#[inline(always)]
+pub fn caller() -> usize {
+    let mut frame_pointer = 0;
+    // SAFETY: the frame is this one.
+    sys::Position::here(&mut frame_pointer).map_or(0, |here| unsafe { caller_of(here) })
+}
+
+/// # Safety
+/// The frame at `position` is still live.
+#[inline(never)]
+unsafe fn caller_of(position: sys::Position) -> usize {
+    let Rule::Step { from_frame_pointer, base_offset, return_address_below, .. } =
+        rule_for(position.address)
+    else {
+        return 0;
+    };
+    // SAFETY: the function's own unwind rule leads to a word of its frame.
+    unsafe {
+        let anchor = if from_frame_pointer {
+            sys::load_word(position.frame_pointer_slot)
+        } else {
+            position.stack_pointer
+        };
+        sys::code_address(sys::load_word(
+            anchor + base_offset as usize - return_address_below as usize,
+        ))
+    }
+}

@@ -115,9 +115,21 @@ impl Frame {
 
     pub(super) fn is_allocator_entry(&self) -> bool {
         let name = self.function().unwrap_or_default().rsplit("::").next().unwrap_or_default();
-        ["alloc", "realloc", "alloc_zeroed", "dealloc"].iter().any(|call| {
-            name.strip_prefix("__rust_").or_else(|| name.strip_prefix("__rg_")) == Some(call)
-        })
+        let call =
+            ["__rust_", "__rg_", "__rdl_"].iter().find_map(|prefix| name.strip_prefix(prefix));
+        let of_c = [
+            "malloc",
+            "calloc",
+            "realloc",
+            "free",
+            "memalign",
+            "aligned_alloc",
+            "posix_memalign",
+            "valloc",
+            "pvalloc",
+        ];
+        matches!(call, Some("alloc" | "realloc" | "alloc_zeroed" | "dealloc"))
+            || self.function().is_some_and(|name| of_c.contains(&name))
     }
 
     pub(super) fn is_plumbing(&self) -> bool {

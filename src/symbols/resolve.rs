@@ -201,7 +201,9 @@ impl Cache {
     fn add_names(&mut self, address: usize, frames: &mut Vec<Frame>) {
         let Some(bare) = frames.pop() else { return };
         backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
-            let function = symbol.name().map(|name| self.share(format!("{name:#}")));
+            let function = symbol.name().map(|name| format!("{name:#}"));
+            let function =
+                function.map(|name| self.share(sys::malloc::demangle(&name).unwrap_or(name)));
             let frame = Frame {
                 canonical: function.as_ref().map(|name| self.share(canonical(name))),
                 function,

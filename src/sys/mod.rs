@@ -15,6 +15,7 @@ mod helper_task;
 mod hooks;
 mod inspection;
 mod list;
+pub mod malloc;
 #[cfg(any(not(unix), miri))]
 mod no_signals;
 mod rule;
@@ -32,10 +33,8 @@ cfg_if::cfg_if! {
         mod image;
         #[macro_use]
         mod linux;
-        #[macro_use]
-        mod native_local;
         use linux as platform;
-        pub use linux::pin_own;
+        pub use linux::{modules::has_static_thread_locals, pin_own, static_local::thread_pointer};
     } else if #[cfg(all(not(any(leakhound_portable, miri)), windows, target_arch = "x86_64"))] {
         #[cfg_attr(target_env = "msvc", path = "native_local.rs")]
         #[cfg_attr(not(target_env = "msvc"), path = "keyed_local.rs")]

@@ -23,6 +23,8 @@ impl Flags {
     pub const FRESH: Self = Self(1 << 10);
     /// It has pages of its own, and ends against an inaccessible one.
     pub const PAGED: Self = Self(1 << 11);
+    /// It came from C's `malloc`, and is a plain chunk of glibc's, with no redzone.
+    pub const FROM_C: Self = Self(1 << 12);
 
     #[inline(always)]
     pub fn any(self, of: Self) -> bool {

@@ -4,13 +4,16 @@ mod c_caches;
 mod c_heap;
 mod exit;
 mod faults;
+pub(super) mod libraries;
 mod maps;
-mod modules;
+pub(super) mod modules;
 pub mod placed;
 mod procfs;
 mod reader;
 mod registers;
 mod sandbox;
+#[macro_use]
+pub(super) mod static_local;
 mod switch;
 #[cfg(test)]
 pub mod test_stacks;

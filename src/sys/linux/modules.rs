@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::sys::malloc::IS_PRELOAD;
+
 /// Learned once, at start. Later the loader's lock may be held by a thread that waits for us, or by
 /// one that a fork has left behind.
 #[derive(Default)]
@@ -14,6 +16,8 @@ struct Known {
     data: [Range<usize>; 8],
     /// Our module's thread-locals: how far our own lies into them, and their size.
     thread_locals: (usize, usize),
+    /// The same for the executable's, and an address in its code, if we have been preloaded.
+    executable: Option<((usize, usize), usize)>,
     /// The code of the C library, if that is a module of its own.
     c_library: Range<usize>,
     is_library: bool,
@@ -21,15 +25,15 @@ struct Known {
 }
 
 #[derive(Default)]
-struct Code {
-    range: Range<usize>,
+pub struct Code {
+    pub range: Range<usize>,
     /// The module's `.eh_frame_hdr`.
-    unwind_index: Option<&'static [u8]>,
+    pub unwind_index: Option<&'static [u8]>,
 }
 
 static KNOWN: OnceLock<Known> = OnceLock::new();
 
-struct Module<'a>(&'a libc::dl_phdr_info);
+pub struct Module<'a>(&'a libc::dl_phdr_info);
 
 impl Module<'_> {
     fn headers(&self) -> &[libc::Elf64_Phdr] {
@@ -46,7 +50,21 @@ impl Module<'_> {
         })
     }
 
-    fn segments(&self, flags: u32) -> impl Iterator<Item = Range<usize>> {
+    pub fn base(&self) -> u64 {
+        self.0.dlpi_addr
+    }
+
+    /// The writable parts that come from the file. The addresses of its imports are among them.
+    pub fn initialised_data(&self) -> impl Iterator<Item = Range<usize>> {
+        let is_data =
+            |h: &&libc::Elf64_Phdr| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_W != 0;
+        let headers = self.headers().iter().filter(is_data);
+        self.segments(libc::PF_W)
+            .zip(headers)
+            .map(|(all, h)| all.start..all.start + h.p_filesz as usize)
+    }
+
+    pub fn segments(&self, flags: u32) -> impl Iterator<Item = Range<usize>> {
         self.parts(libc::PT_LOAD, flags)
     }
 
@@ -54,7 +72,7 @@ impl Module<'_> {
     ///
     /// # Safety
     /// The module is never unloaded.
-    unsafe fn constant_part(&self, kind: u32) -> Option<&'static [u8]> {
+    pub unsafe fn constant_part(&self, kind: u32) -> Option<&'static [u8]> {
         let part = self.parts(kind, libc::PF_R).next()?;
         let is_constant = self.segments(libc::PF_W).all(|writable| !writable.contains(&part.start));
         // SAFETY: it is mapped for good, and no one writes to it.
@@ -68,7 +86,7 @@ impl Module<'_> {
 }
 
 /// The executable comes first.
-fn visit_modules(mut visit: &mut dyn FnMut(Module<'_>)) {
+pub fn visit_modules(mut visit: &mut dyn FnMut(Module<'_>)) {
     unsafe extern "C" fn each(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> i32 {
         // SAFETY: these are the loader's description, and the argument from below.
         unsafe { (*visit.cast::<&mut dyn FnMut(Module<'_>)>())(Module(&*info)) };
@@ -118,15 +136,18 @@ pub fn learn() {
         if is_own || is_executable {
             module.segments(libc::PF_W).zip(&mut data).for_each(|(segment, slot)| *slot = segment);
         }
+        let size = module
+            .headers()
+            .iter()
+            .find(|h| h.p_type == libc::PT_TLS)
+            .map_or(0, |h| h.p_memsz as usize);
+        let offset = own_thread_local.wrapping_sub(module.0.dlpi_tls_data.addr());
         if is_own {
             known.is_library = !is_executable;
-            let size = module
-                .headers()
-                .iter()
-                .find(|h| h.p_type == libc::PT_TLS)
-                .map_or(0, |h| h.p_memsz as usize);
-            let offset = own_thread_local.wrapping_sub(module.0.dlpi_tls_data.addr());
             known.thread_locals = if offset < size { (offset, size) } else { (0, 0) };
+        } else if is_executable && IS_PRELOAD {
+            known.executable =
+                module.segments(libc::PF_X).next().map(|code| ((offset, size), code.start));
         }
         is_executable = false;
     });
@@ -192,7 +213,8 @@ pub fn is_permanent_code(address: usize) -> bool {
 
 #[inline]
 fn permanent_code(address: usize) -> Option<&'static Code> {
-    KNOWN.get()?.permanent.iter().find(|code| code.range.contains(&address))
+    let own = KNOWN.get()?.permanent.iter().find(|code| code.range.contains(&address));
+    own.or_else(|| super::libraries::initial_code(address))
 }
 
 /// The `.eh_frame_hdr` for the code at `address`, if that is permanent.
@@ -204,7 +226,13 @@ pub fn unwinder_takes_loaders_lock() -> bool {
     KNOWN.get().is_some_and(|known| known.unwinder_takes_loaders_lock)
 }
 
-/// The current thread's thread-locals of our own module, which are all of Rust's.
+/// Whether our thread-locals lie at one distance from each thread's pointer. Those of a library that
+/// was opened later need not.
+pub fn has_static_thread_locals() -> bool {
+    IS_PRELOAD || KNOWN.get().is_some_and(|known| !known.is_library)
+}
+
+/// The current thread's thread-locals of our own module.
 pub fn thread_locals() -> Range<usize> {
     let (offset, size) = KNOWN.get().map_or((0, 0), |known| known.thread_locals);
     let start = own_thread_local() - offset;
@@ -213,7 +241,11 @@ pub fn thread_locals() -> Range<usize> {
 
 /// The current thread's thread-locals of the program's Rust code, and an address in that code.
 pub fn program_thread_locals() -> (Range<usize>, usize) {
-    (thread_locals(), learn as fn() as usize)
+    let Some(((offset, size), code)) = KNOWN.get().and_then(|known| known.executable) else {
+        return (thread_locals(), learn as fn() as usize);
+    };
+    let start = own_thread_local().wrapping_sub(offset);
+    (start..start + size, code)
 }
 
 /// Statics, and the current thread's thread-locals.

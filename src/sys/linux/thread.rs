@@ -58,7 +58,7 @@ fn pthread_stack() -> Option<Range<usize>> {
 /// Whether a thread's thread-locals lie in its stack's mapping, and are reset when that is reused.
 /// A library's may come from `malloc`.
 pub fn stack_holds_thread_locals() -> bool {
-    !modules::is_library()
+    modules::has_static_thread_locals()
 }
 
 /// The part of the current thread's `stack` that owns nothing once the thread has ended. A C
@@ -121,7 +121,7 @@ pub unsafe fn full_thread_name(
         name
     };
     let search = |may_cross_pages: bool| {
-        let locals = modules::thread_locals();
+        let (locals, _) = modules::program_thread_locals();
         let slots = locals.start.next_multiple_of(WORD)..locals.end.saturating_sub(WORD - 1);
         // SAFETY: these words are the current thread's own thread-locals.
         let pointers = slots

@@ -1,0 +1,132 @@
+//! C's allocation functions, as [`track_malloc!`](crate::track_malloc) defines them.
+//!
+//! Each is inlined into the function of that name, so that it can see who has called that.
+#![allow(
+    missing_docs,
+    clippy::missing_safety_doc,
+    reason = "each has the contract of C's function"
+)]
+
+use std::ffi::c_void;
+
+use crate::base::notice;
+use crate::heap::malloc;
+use crate::sys::malloc::{self as glibc, IS_PRELOAD};
+use crate::{runtime, stack, sys};
+
+/// Also tracks the blocks of C's `malloc` family and of C++'s `new`, from any library.
+///
+/// They are numbered, reported and suppressed like Rust's, and what they point at is owned only while
+/// they are reachable themselves. It goes beside the allocator line, in the executable.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// leakhound::track_malloc!();
+/// # fn main() {}
+/// ```
+///
+/// It needs Linux, on x86-64 or 64-bit Arm, with glibc as a shared library. On any other target it
+/// builds, and does nothing.
+#[macro_export]
+macro_rules! track_malloc {
+    () => {
+        $crate::__define_malloc!();
+    };
+}
+
+pub extern "C" fn start() {
+    if runtime::is_active() {
+        glibc::prepare();
+        malloc::set_tracking(true);
+    } else if !IS_PRELOAD && !runtime::is_global_allocator() {
+        notice(format_args!(
+            "track_malloc! does nothing, since Tracker is not the global allocator"
+        ));
+    }
+}
+
+/// For the preloaded library, in a program that has a tracker of its own.
+pub fn stand_down() {
+    malloc::set_tracking(false);
+    runtime::cancel_reports();
+}
+
+#[inline(always)]
+fn caller() -> usize {
+    if malloc::is_tracking() { stack::caller() } else { 0 }
+}
+
+#[inline(always)]
+pub fn malloc(size: usize) -> *mut u8 {
+    malloc::allocate(size, 1, false, caller())
+}
+
+#[inline(always)]
+pub fn calloc(count: usize, size: usize) -> *mut u8 {
+    malloc::allocate(count.saturating_mul(size), 1, true, caller())
+}
+
+/// glibc rounds the alignment up to a power of two.
+#[inline(always)]
+pub fn memalign(align: usize, size: usize) -> *mut u8 {
+    malloc::allocate(size, align, false, caller())
+}
+
+pub use memalign as aligned_alloc;
+
+#[inline(always)]
+pub unsafe fn posix_memalign(result: *mut *mut u8, align: usize, size: usize) -> i32 {
+    const ENOMEM: i32 = 12;
+    const EINVAL: i32 = 22;
+    if !align.is_power_of_two() || align < size_of::<usize>() {
+        return EINVAL;
+    }
+    let block = memalign(align, size);
+    if block.is_null() {
+        return ENOMEM;
+    }
+    // SAFETY: the caller has passed a place for the pointer.
+    unsafe { result.write(block) };
+    0
+}
+
+#[inline(always)]
+pub fn valloc(size: usize) -> *mut u8 {
+    memalign(sys::page_size(), size)
+}
+
+#[inline(always)]
+pub fn pvalloc(size: usize) -> *mut u8 {
+    valloc(size.checked_next_multiple_of(sys::page_size()).unwrap_or(usize::MAX))
+}
+
+#[inline(always)]
+pub unsafe fn realloc(block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: the caller's contract is passed on.
+    unsafe { malloc::reallocate(block, size, caller()) }
+}
+
+#[inline(always)]
+pub unsafe fn free(block: *mut u8) {
+    // SAFETY: the caller's contract is passed on.
+    unsafe { malloc::free(block, if malloc::is_interrupting() { stack::caller() } else { 0 }) }
+}
+
+pub unsafe fn malloc_usable_size(block: *mut u8) -> usize {
+    // SAFETY: the caller's contract is passed on.
+    unsafe { malloc::usable_size(block) }
+}
+
+/// It allocates under the thread's own lock. To record that, we would call it again, and deadlock.
+pub unsafe fn pthread_getattr_np(thread: usize, attributes: *mut c_void) -> i32 {
+    // SAFETY: the caller's contract is passed on.
+    malloc::untracked(|| unsafe { glibc::thread_attributes(thread, attributes) })
+}
+
+/// Once a library is gone, nothing shows that it freed blocks without us. So we look first.
+pub unsafe fn dlclose(library: *mut c_void) -> i32 {
+    malloc::is_bypassed();
+    // SAFETY: the caller's contract is passed on.
+    unsafe { glibc::close_library(library) }
+}

@@ -1,0 +1,53 @@
+//! The stand-ins. `glibc.rs` describes them.
+
+use std::ffi::c_void;
+
+use super::Client;
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __define_malloc {
+    () => {};
+}
+
+pub fn prepare() {}
+
+pub fn allocate(_: usize, _: usize, _: bool) -> *mut u8 {
+    std::ptr::null_mut()
+}
+
+pub unsafe fn reallocate(_: *mut u8, _: usize) -> *mut u8 {
+    std::ptr::null_mut()
+}
+
+pub unsafe fn free(_: *mut u8) {}
+
+pub unsafe fn usable_size(_: *mut u8) -> usize {
+    0
+}
+
+pub unsafe fn close_library(_: *mut c_void) -> i32 {
+    0
+}
+
+pub unsafe fn thread_attributes(_: usize, _: *mut c_void) -> i32 {
+    0
+}
+
+pub fn fail() -> *mut u8 {
+    std::ptr::null_mut()
+}
+
+pub fn client_at(_: usize) -> Client {
+    Client::Program
+}
+
+pub fn has_deep_binding() -> bool {
+    false
+}
+
+pub fn dismiss_preload() {}
+
+pub fn demangle(_: &str) -> Option<String> {
+    None
+}
