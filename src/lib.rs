@@ -62,6 +62,41 @@ pub use report::{Cause, Edge, Group, Kind, Member, Report, Retainer};
 pub use symbols::Frame;
 pub use sys::leakhound_break_alloc;
 
+/// Also tracks the blocks of C's `malloc` family and of C++'s `new`, from any library.
+///
+/// They are numbered, reported and suppressed like Rust's, and what they point at is owned only while
+/// they are reachable themselves. It goes beside the allocator line, in the executable.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// leakhound::track_malloc!();
+/// # fn main() {}
+/// ```
+///
+/// It needs Linux, on x86-64 or 64-bit Arm, with glibc as a shared library. On any other target it
+/// builds, and does nothing. Nor does it under `record_all=0`.
+#[macro_export]
+macro_rules! track_malloc {
+    () => {
+        $crate::__define_malloc! {
+            $crate::__private::malloc;
+            malloc(size: usize) -> *mut u8;
+            calloc(count: usize, size: usize) -> *mut u8;
+            realloc(block: *mut u8, size: usize) -> *mut u8;
+            free(block: *mut u8);
+            memalign(align: usize, size: usize) -> *mut u8;
+            aligned_alloc(align: usize, size: usize) -> *mut u8;
+            posix_memalign(result: *mut *mut u8, align: usize, size: usize) -> i32;
+            valloc(size: usize) -> *mut u8;
+            pvalloc(size: usize) -> *mut u8;
+            malloc_usable_size(block: *mut u8) -> usize;
+            pthread_getattr_np(thread: usize, attributes: *mut ::core::ffi::c_void) -> i32;
+            dlclose(library: *mut ::core::ffi::c_void) -> i32;
+        }
+    };
+}
+
 /// Makes a function a test, and puts a [`check`] around it.
 ///
 /// It works alone, or above `#[tokio::test]` and the like. A leak also fails a `#[should_panic]`

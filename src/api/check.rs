@@ -112,7 +112,7 @@ impl Check {
             local.busy(|| heap::leave_a_gap(local));
             Ok(check)
         };
-        Self(runtime::why_disabled().map_or_else(|| thread::with_room(begin), Err))
+        Self(runtime::why_not_exact().map_or_else(|| thread::with_room(begin), Err))
     }
 
     #[inline(never)]

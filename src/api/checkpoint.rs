@@ -6,7 +6,7 @@ use std::ops::Sub;
 use crate::report::Report;
 use crate::runtime::{self, Query};
 use crate::table::TABLE;
-use crate::thread;
+use crate::{heap, thread};
 
 /// A moment in the life of the heap, across all threads.
 ///
@@ -37,14 +37,15 @@ impl Checkpoint {
     /// If [`Tracker`](crate::Tracker) is not the global allocator.
     #[track_caller]
     pub fn now() -> Self {
-        runtime::require_tracker();
+        let options = runtime::require_tracker();
         let local = thread::local();
         let epoch = thread::advance_epoch();
-        let totals = local.busy(|| TABLE.totals());
+        let estimates = (!options.record_all).then(heap::sampled::estimates);
+        let totals = estimates.map_or_else(|| local.busy(|| TABLE.totals()), |(totals, _)| totals);
         let [live_bytes, live_blocks, total_bytes, total_blocks] =
             [totals.live_bytes, totals.live_blocks, totals.bytes, totals.blocks]
                 .map(|count| count as i64);
-        let peak_bytes = local.bytes.peak(live_bytes);
+        let peak_bytes = estimates.map_or_else(|| local.bytes.peak(live_bytes), |(_, peak)| peak);
         Self {
             epoch,
             statistics: Statistics {
@@ -71,7 +72,7 @@ impl Checkpoint {
 /// The heap's figures at a [`Checkpoint`], or the difference of two, which may be negative.
 ///
 /// They count the program's blocks, ignored ones too, at the sizes that it asked for. They display
-/// as the CRT's do, with every block as a `Normal` one.
+/// as the CRT's do, with every block as a `Normal` one. Under `record_all=0` they are estimates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Statistics {
@@ -140,6 +141,11 @@ impl fmt::Display for Statistics {
             f,
             "Largest number used: {} bytes.\nTotal allocations: {} bytes.",
             self.peak_bytes, self.total_bytes
-        )
+        )?;
+        if crate::config::options().record_all {
+            Ok(())
+        } else {
+            writeln!(f, "These are estimates, from samples.")
+        }
     }
 }

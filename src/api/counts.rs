@@ -33,7 +33,7 @@ impl Counts {
 /// Runs `body`, and counts what the calling thread allocates meanwhile. Other threads do not count,
 /// so it is exact while other tests run.
 ///
-/// If the tracker is turned off, the counts are 0, and a notice says so.
+/// If the tracker is turned off, or under `record_all=0`, the counts are too low, and a notice says so.
 ///
 /// ```
 /// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
@@ -48,7 +48,7 @@ impl Counts {
 #[track_caller]
 pub fn count_allocations<T>(body: impl FnOnce() -> T) -> (T, Counts) {
     runtime::require_tracker();
-    runtime::why_disabled().inspect(|&error| report::notice_incomplete(error));
+    runtime::why_not_exact().inspect(|&error| report::notice_incomplete(error));
     let (value, tally) = thread::local().bytes.tally(body);
     (value, Counts(tally))
 }

@@ -123,7 +123,7 @@ pub fn check_heap() -> bool {
     let options = runtime::require_tracker();
     let check =
         || thread::on_new_stack(|| Ok(heap::check_all()?)).unwrap_or(Err(ScanError::OutOfMemory));
-    let errors = runtime::why_disabled().map_or_else(check, Err);
+    let errors = runtime::why_not_exact().map_or_else(check, Err);
     errors
         .inspect_err(|&error| report::notice_incomplete(error))
         .map_or(!options.strict, |errors| errors == 0)

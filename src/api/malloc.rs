@@ -11,33 +11,12 @@ use std::ffi::c_void;
 
 use crate::base::notice;
 use crate::heap::malloc;
-use crate::sys::malloc::{self as glibc, IS_PRELOAD};
+use crate::sys::malloc::{self as system, IS_PRELOAD};
 use crate::{runtime, stack, sys};
 
-/// Also tracks the blocks of C's `malloc` family and of C++'s `new`, from any library.
-///
-/// They are numbered, reported and suppressed like Rust's, and what they point at is owned only while
-/// they are reachable themselves. It goes beside the allocator line, in the executable.
-///
-/// ```
-/// #[global_allocator]
-/// static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
-/// leakhound::track_malloc!();
-/// # fn main() {}
-/// ```
-///
-/// It needs Linux, on x86-64 or 64-bit Arm, with glibc as a shared library. On any other target it
-/// builds, and does nothing.
-#[macro_export]
-macro_rules! track_malloc {
-    () => {
-        $crate::__define_malloc!();
-    };
-}
-
 pub extern "C" fn start() {
-    if runtime::is_active() {
-        glibc::prepare();
+    if runtime::is_active() && runtime::why_not_exact().is_none() {
+        system::prepare();
         malloc::set_tracking(true);
     } else if !IS_PRELOAD && !runtime::is_global_allocator() {
         notice(format_args!(
@@ -121,12 +100,12 @@ pub unsafe fn malloc_usable_size(block: *mut u8) -> usize {
 /// It allocates under the thread's own lock. To record that, we would call it again, and deadlock.
 pub unsafe fn pthread_getattr_np(thread: usize, attributes: *mut c_void) -> i32 {
     // SAFETY: the caller's contract is passed on.
-    malloc::untracked(|| unsafe { glibc::thread_attributes(thread, attributes) })
+    malloc::untracked(|| unsafe { system::thread_attributes(thread, attributes) })
 }
 
 /// Once a library is gone, nothing shows that it freed blocks without us. So we look first.
 pub unsafe fn dlclose(library: *mut c_void) -> i32 {
     malloc::is_bypassed();
     // SAFETY: the caller's contract is passed on.
-    unsafe { glibc::close_library(library) }
+    unsafe { system::close_library(library) }
 }

@@ -1,18 +1,18 @@
 //! The allocator that users install.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::base;
 use crate::config::Options;
-use crate::heap::{self, Heap};
+use crate::heap::{self, Heap, sampled};
 use crate::runtime::{self, Role};
+use crate::sys::Word;
 use crate::thread::{self, Local, Mode};
 
-const UNDECIDED: u8 = 0;
-const TRACKING: u8 = 1;
-const PASSING: u8 = 2;
+const UNDECIDED: usize = 0;
+const TRACKING: usize = 1;
+const SAMPLING: usize = 2;
+const PASSING: usize = 3;
 
 /// A global allocator that records every live block, and reports leaks when the process exits.
 ///
@@ -26,7 +26,7 @@ const PASSING: u8 = 2;
 #[derive(Debug)]
 pub struct Tracker<Inner = System> {
     inner: Inner,
-    state: AtomicU8,
+    state: Word,
     options: Options,
     is_wrapping: bool,
 }
@@ -60,7 +60,7 @@ impl<Inner> Tracker<Inner> {
     /// ```
     #[must_use]
     pub const fn wrapping(inner: Inner) -> Self {
-        let state = AtomicU8::new(UNDECIDED);
+        let state = Word::new(UNDECIDED);
         Self { inner, state, options: Options::new(), is_wrapping: true }
     }
 
@@ -81,7 +81,11 @@ impl<Inner: GlobalAlloc> Tracker<Inner> {
         let allocator: &dyn GlobalAlloc = match runtime::start(id, self.options, self.is_wrapping) {
             Role::Undecided => &self.inner,
             role => {
-                self.state.store(if role == Role::Tracks { TRACKING } else { PASSING }, Release);
+                self.state.set(match role {
+                    Role::Tracks => TRACKING,
+                    Role::Samples => SAMPLING,
+                    _ => PASSING,
+                });
                 self
             }
         };
@@ -93,6 +97,13 @@ impl<Inner: GlobalAlloc> Tracker<Inner> {
 /// Aborts if it is dropped. An inner allocator that unwinds, which none may, would leave the
 /// tracker's records wrong and its caller's behaviour undefined.
 struct AbortOnUnwind;
+
+impl AbortOnUnwind {
+    #[inline(always)]
+    fn disarm(self) {
+        let _ = std::mem::ManuallyDrop::new(self);
+    }
+}
 
 impl Drop for AbortOnUnwind {
     fn drop(&mut self) {
@@ -106,6 +117,7 @@ fn is_busy(local: &Local) -> bool {
     if heap::is_torn() {
         local.mode.set(Mode::Busy);
     }
+    local.stack.look_for_room();
     matches!(local.mode.get(), Mode::Busy)
 }
 
@@ -118,12 +130,13 @@ macro_rules! tracked {
             "the global allocator is called under a lock"
         );
         // A signal handler that has interrupted the tracker cannot wait for a stack to be mapped.
-        let result = if $local.stack.has_room() || is_busy($local) {
-            $call
-        } else {
-            thread::on_side_stack(move || $call)
-        };
-        std::mem::forget(guard);
+        let result =
+            if $local.stack.has_room() || $local.stack.has_room_elsewhere() || is_busy($local) {
+                $call
+            } else {
+                thread::on_side_stack(move || $call)
+            };
+        guard.disarm();
         result
     }};
 }
@@ -137,9 +150,12 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match self.state.load(Acquire) {
+            match self.state.get() {
                 TRACKING => tracked!(local => Heap(&self.inner).allocate(local, layout)),
-                PASSING => self.inner.alloc(layout),
+                SAMPLING if sampled::is_due(layout.size()) => {
+                    sampled::allocate(&self.inner, layout, false)
+                }
+                SAMPLING | PASSING => self.inner.alloc(layout),
                 _ => self.allocate_first(layout, false),
             }
         }
@@ -149,9 +165,12 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match self.state.load(Acquire) {
+            match self.state.get() {
                 TRACKING => tracked!(local => Heap(&self.inner).allocate_any(local, layout, true)),
-                PASSING => self.inner.alloc_zeroed(layout),
+                SAMPLING if sampled::is_due(layout.size()) => {
+                    sampled::allocate(&self.inner, layout, true)
+                }
+                SAMPLING | PASSING => self.inner.alloc_zeroed(layout),
                 _ => self.allocate_first(layout, true),
             }
         }
@@ -161,8 +180,11 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match self.state.load(Acquire) {
+            match self.state.get() {
                 TRACKING => tracked!(local => Heap(&self.inner).free(local, block, layout)),
+                SAMPLING if sampled::may_have_record(block) => {
+                    sampled::free(&self.inner, block, layout)
+                }
                 _ => self.inner.dealloc(block, layout),
             }
         }
@@ -172,9 +194,12 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            match self.state.load(Acquire) {
+            match self.state.get() {
                 TRACKING => {
                     tracked!(local => Heap(&self.inner).reallocate(local, block, layout, size))
+                }
+                SAMPLING if sampled::is_due(size) || sampled::may_have_record(block) => {
+                    sampled::reallocate(&self.inner, block, layout, size)
                 }
                 _ => self.inner.realloc(block, layout, size),
             }

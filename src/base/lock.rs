@@ -6,14 +6,14 @@
 //! A scan or a fork *reserves* every lock. That shuts other threads out, while the reserving thread
 //! can still lock and unlock as usual.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
 
 use super::Rank;
-use crate::sys::{self, Backoff};
+use crate::sys::{self, Backoff, Word};
 
 pub type Mutex<T> = lock_api::Mutex<RawLock, T>;
 
@@ -21,8 +21,8 @@ pub const fn mutex<T>(rank: Rank, value: T) -> Mutex<T> {
     Mutex::const_new(RawLock::new(rank), value)
 }
 
-const HELD: u8 = 1;
-const RESERVED: u8 = 2;
+const HELD: usize = 1;
+const RESERVED: usize = 2;
 
 /// A fork handler that runs after ours may be waiting for a thread that wants to allocate. So once
 /// a fork has held a thread up for this long, the reserved locks are lent to whoever wants them.
@@ -45,7 +45,7 @@ struct Reservation {
 }
 
 pub struct RawLock {
-    state: AtomicU8,
+    state: Word,
     #[cfg(feature = "__invariants")]
     rank: Rank,
 }
@@ -78,14 +78,14 @@ unsafe impl RawMutex for RawLock {
     unsafe fn unlock(&self) {
         #[cfg(feature = "__invariants")]
         self.rank.note(false);
-        self.state.store(self.state.load(Relaxed) & !HELD, Release);
+        self.state.set(self.state.get() & !HELD);
     }
 }
 
 impl RawLock {
-    const fn new(_rank: Rank) -> Self {
+    pub const fn new(_rank: Rank) -> Self {
         Self {
-            state: AtomicU8::new(0),
+            state: Word::new(0),
             #[cfg(feature = "__invariants")]
             rank: _rank,
         }
@@ -102,9 +102,13 @@ impl RawLock {
         unsafe { mutex.raw() }
     }
 
+    pub fn is_held(&self) -> bool {
+        self.state.get() == HELD
+    }
+
     #[inline(always)]
-    fn take(&self, from: u8, to: u8) -> bool {
-        self.state.compare_exchange(from, to, Acquire, Relaxed).is_ok()
+    fn take(&self, from: usize, to: usize) -> bool {
+        self.state.exchange(from, to)
     }
 
     #[cold]
@@ -112,7 +116,7 @@ impl RawLock {
         let (is_owner, mut backoff) = (is_reserving(), Backoff::default());
         let (mut waiter, mut fork_seen_at) = (None, None);
         loop {
-            match self.state.load(Relaxed) {
+            match self.state.get() {
                 0 if self.take(0, HELD) => return,
                 RESERVED if is_owner && self.take(RESERVED, RESERVED | HELD) => return,
                 RESERVED if RESERVATION.is_for_fork.load(Relaxed) => {
@@ -135,7 +139,7 @@ impl RawLock {
     fn borrow(&self) -> bool {
         let is_taken = self.take(RESERVED, RESERVED | HELD);
         if is_taken && !RESERVATION.is_for_fork.load(Relaxed) {
-            self.state.store(RESERVED, Release);
+            self.state.set(RESERVED);
             return false;
         }
         is_taken
@@ -156,9 +160,7 @@ impl RawLock {
     pub fn unreserve(&self) {
         let mut backoff = Backoff::default();
         // A lock that has been lent comes back soon.
-        while self.state.load(Relaxed) & RESERVED != 0
-            && self.state.compare_exchange(RESERVED, 0, AcqRel, Relaxed).is_err()
-        {
+        while self.state.get() & RESERVED != 0 && !self.state.exchange(RESERVED, 0) {
             backoff.wait();
         }
     }
@@ -169,7 +171,9 @@ impl RawLock {
     /// This is a forked child. If this returns true, what the lock guards may be half changed, and
     /// is not used again.
     pub unsafe fn reclaim(&self) -> bool {
-        self.state.load(Relaxed) & HELD != 0 && self.state.swap(RESERVED, Relaxed) != RESERVED
+        let is_lent = self.state.get() & HELD != 0;
+        self.state.set(RESERVED);
+        is_lent
     }
 }
 

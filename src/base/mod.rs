@@ -6,6 +6,7 @@
 #[macro_use]
 mod invariant;
 
+mod cell;
 mod headroom;
 pub mod lock;
 mod lock_order;
@@ -15,6 +16,7 @@ mod side_stack;
 mod text;
 mod words;
 
+pub use cell::Cell;
 pub use headroom::{BoundedBuffer, can_allocate};
 pub use invariant::broken_invariant;
 pub use lock::{Mutex, RawLock, mutex};

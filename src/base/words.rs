@@ -1,40 +1,51 @@
 //! Arrays of atomic words that are never freed, so that readers need no lock.
 
-use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::AtomicU64;
 
 use super::mappings::{self, Purpose};
+use crate::sys::Word;
 
 /// `N` words, all zero at first, which are mapped on first use.
-pub struct LazyWords<const N: usize>(AtomicPtr<[AtomicU64; N]>);
+pub struct LazyWords<const N: usize>(Word);
 
 impl<const N: usize> LazyWords<N> {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(null_mut()))
+        Self(Word::new(0))
+    }
+
+    /// Where the words are, or 0 if there is no memory for them.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        match self.0.get() {
+            0 => self.map(),
+            address => address,
+        }
+    }
+
+    /// The same, for a caller who has seen that it is not 0.
+    #[inline(always)]
+    pub fn known_address(&self) -> usize {
+        self.0.get()
     }
 
     #[inline(always)]
     pub fn get(&self) -> Option<&'static [AtomicU64; N]> {
-        let mut words = self.0.load(Acquire);
-        if words.is_null() {
-            words = self.map()?;
+        match self.address() {
+            0 => None,
+            // SAFETY: the mapping holds `N` words, for which zero is valid, and stays for ever.
+            address => Some(unsafe { &*(address as *const [AtomicU64; N]) }),
         }
-        // SAFETY: a published mapping holds `N` words, for which zero is valid, and stays for ever.
-        Some(unsafe { &*words })
     }
 
     #[cold]
-    fn map(&self) -> Option<*mut [AtomicU64; N]> {
-        let fresh: NonNull<u8> = mappings::map(size_of::<[AtomicU64; N]>(), Purpose::Data)?;
-        match self.0.compare_exchange(null_mut(), fresh.cast().as_ptr(), AcqRel, Acquire) {
-            Ok(_) => Some(fresh.cast().as_ptr()),
-            Err(winner) => {
+    fn map(&self) -> usize {
+        if let Some(fresh) = mappings::map(size_of::<[AtomicU64; N]>(), Purpose::Data) {
+            if !self.0.exchange(0, fresh.as_ptr().expose_provenance()) {
                 // SAFETY: the loser's mapping was never published.
                 unsafe { mappings::unmap(fresh) };
-                Some(winner)
             }
         }
+        self.0.get()
     }
 }
 

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::ops::Range;
 
 use super::errors::{ErrorKind, HeapError};
-use super::quarantine::{Freed, PAGED_QUARANTINE, QUARANTINE};
+use super::quarantine::{self, Freed, QUARANTINES};
 use super::{LockError, block, paged, recent};
 use crate::base::List;
 use crate::stack::StackId;
@@ -14,11 +14,8 @@ use crate::{config, sys};
 
 fn find_freed(is_it: impl Fn(&Freed) -> bool) -> Option<Freed> {
     let newest = |held: &[Freed]| held.iter().rev().find(|freed| is_it(freed)).copied();
-    thread::local().busy(|| {
-        [&QUARANTINE, &PAGED_QUARANTINE]
-            .iter()
-            .find_map(|quarantine| newest(quarantine.lock().held()))
-    })
+    thread::local()
+        .busy(|| quarantine::all().find_map(|quarantine| newest(quarantine.lock().held())))
 }
 
 /// Reports the free of a pointer that has no record.
@@ -113,9 +110,9 @@ pub fn check_freed_under(check: CheckId) {
 
 fn check_quarantine(is_wanted: impl Fn(&Freed) -> bool) -> usize {
     let mut damaged = List::new();
-    if config::options().debug_heap {
+    for quarantine in QUARANTINES.iter().filter(|_| config::options().debug_heap) {
         thread::local().busy(|| {
-            for freed in QUARANTINE.lock().held().iter().filter(|freed| is_wanted(freed)) {
+            for freed in quarantine.0.lock().held().iter().filter(|freed| is_wanted(freed)) {
                 // SAFETY: the lock keeps the block in the quarantine.
                 let _ = unsafe { freed.damage() }.map(|bytes| damaged.push((bytes, *freed)));
             }
@@ -135,7 +132,7 @@ pub fn visit_remembered(part: usize, mut visit: impl FnMut(&Record)) {
     if part < recent::RINGS {
         return recent::ring(part).for_each(|record| visit(&record));
     }
-    for quarantine in [&QUARANTINE, &PAGED_QUARANTINE] {
+    for quarantine in quarantine::all() {
         quarantine.lock().held().iter().for_each(|freed| visit(&freed.record));
     }
 }

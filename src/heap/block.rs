@@ -9,35 +9,33 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicUsize, compiler_fence};
 
 use super::{Policy, fresh, paged, scrub};
 use crate::config::{self, Options};
-use crate::sys;
+use crate::sys::{self, Word};
 use crate::table::{Flags, Record};
-use crate::thread::{self, Local};
+use crate::thread;
 
 /// The redzone after a block.
 const TAIL: usize = 8;
 /// glibc's header of the next chunk overlaps the last eight bytes of this one, and glibc points at
 /// it. One more byte keeps that address past the block's end, which would own the block.
 pub const TAIL_PADDING: usize = TAIL + 1;
-const FRONT: usize = 16;
+pub const FRONT: usize = 16;
 /// The CRT's fill for redzones.
 pub const REDZONE: u8 = 0xFD;
 /// The CRT's fill for new memory.
 const NEW: u8 = 0xCD;
-const INTACT_TAIL: u64 = u64::from_ne_bytes([REDZONE; TAIL]);
+pub const INTACT_TAIL: u64 = u64::from_ne_bytes([REDZONE; TAIL]);
 /// A larger block has a redzone only under `debug_heap`, so that by default none of it is touched.
 const MAX_WITH_REDZONE: usize = 256 << 20;
 
 /// The front padding of every block. It is fixed before the first allocation.
-static USUAL_FRONT: AtomicUsize = AtomicUsize::new(0);
+static USUAL_FRONT: Word = Word::new(0);
 
 pub fn configure(options: &Options, inner_points_at_blocks: bool) {
     if inner_points_at_blocks || options.debug_heap {
-        USUAL_FRONT.store(FRONT, Relaxed);
+        USUAL_FRONT.set(FRONT);
     }
 }
 
@@ -46,25 +44,20 @@ fn has_tail(size: usize, debug_heap: bool) -> bool {
     size <= MAX_WITH_REDZONE || debug_heap
 }
 
-/// Marks the thread as being in the inner allocator while it lives.
-struct Inside(&'static Local);
-
-impl Inside {
-    #[inline(always)]
-    fn enter() -> Self {
-        let local = thread::local();
-        local.heap.is_in_inner.set(true);
-        compiler_fence(SeqCst);
-        Self(local)
-    }
+#[inline(always)]
+pub fn usual_front() -> usize {
+    USUAL_FRONT.get()
 }
 
-impl Drop for Inside {
-    #[inline(always)]
-    fn drop(&mut self) {
-        compiler_fence(SeqCst);
-        self.0.heap.is_in_inner.set(false);
-    }
+/// Evaluates a call of the inner allocator.
+macro_rules! inside {
+    ($call:expr) => {{
+        let local = thread::local();
+        local.enter_inner();
+        let result = $call;
+        local.leave_inner();
+        result
+    }};
 }
 
 #[derive(Clone, Copy)]
@@ -79,7 +72,7 @@ pub struct Block {
 #[inline(always)]
 pub fn padded(layout: Layout, extra: usize) -> Option<(usize, Layout)> {
     let align = layout.align();
-    let front = (USUAL_FRONT.load(Relaxed) + extra + align - 1) & !(align - 1);
+    let front = (USUAL_FRONT.get() + extra + align - 1) & !(align - 1);
     let size = (layout.size() + TAIL_PADDING).saturating_add(front);
     if size > isize::MAX as usize - (align - 1) {
         return None;
@@ -104,10 +97,8 @@ impl Block {
     ) -> Option<Self> {
         let (front, outer) = padded(layout, 0)?;
         // SAFETY: the tail makes the size non-zero.
-        let base = unsafe {
-            let _inside = Inside::enter();
-            if zeroed { inner.alloc_zeroed(outer) } else { inner.alloc(outer) }
-        };
+        let base =
+            unsafe { inside!(if zeroed { inner.alloc_zeroed(outer) } else { inner.alloc(outer) }) };
         // SAFETY: `base` has the padded layout.
         unsafe { Self::within(base, front, layout, flags, policy) }
     }
@@ -160,10 +151,9 @@ impl Block {
             return unsafe { self.resize_fresh(inner, layout, policy) };
         }
         let ((front, from), (_, to)) = (padded(self.layout, 0)?, padded(layout, 0)?);
-        let _inside = Inside::enter();
         // SAFETY: this is the pointer and the layout that the inner allocator gave.
         unsafe {
-            let base = inner.realloc(self.start.wrapping_sub(front), from, to.size());
+            let base = inside!(inner.realloc(self.start.wrapping_sub(front), from, to.size()));
             Self::within(base, front, layout, self.flags, policy)
         }
     }
@@ -180,8 +170,7 @@ impl Block {
             } else if self.flags.any(Flags::PAGED) {
                 paged::unmap(self);
             } else if let Some((front, outer)) = padded(self.layout, 0) {
-                let _inside = Inside::enter();
-                inner.dealloc(self.start.wrapping_sub(front), outer);
+                inside!(inner.dealloc(self.start.wrapping_sub(front), outer));
             }
         }
     }

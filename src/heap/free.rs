@@ -1,33 +1,32 @@
 //! Frees a block, and notices a free that is wrong.
 
 use std::alloc::Layout;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::block::{self, Block};
 use super::errors::{ErrorKind, HeapError};
-use super::quarantine::{DEAD, Freed, QUARANTINE};
-use super::{Heap, Policy, audit, fresh, paged, recent, remove, scrub};
+use super::quarantine::{DEAD, Freed, IN_USE, QUARANTINES};
+use super::{Heap, Policy, audit, fresh, paged, recent, scrub};
+use crate::base::RawLock;
 use crate::stack::{self, StackId};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 use crate::{config, sys};
 
 /// A new thread learns who spawned it from a block of the spawner's, among its first frees.
-const EARLY_FREES: u64 = 8;
+pub const EARLY_FREES: u64 = 8;
 
 impl Heap<'_> {
     /// # Safety
-    /// As for [`std::alloc::GlobalAlloc::dealloc`], though most breaches are reported and survived.
+    /// As for [`Self::free`]. The block's record has been removed.
     #[inline(never)]
-    pub unsafe fn free(self, local: &Local, start: *mut u8, layout: Layout) {
-        if matches!(local.mode.get(), Mode::Busy) {
-            // SAFETY: the caller's contract is passed on.
-            return unsafe { self.free_without_locks(start, layout) };
-        }
-        // The record goes first: once the block is free, another thread can be given its address.
-        let Some(record) = remove(local, start) else {
-            // SAFETY: the caller's contract is passed on.
-            return unsafe { self.free_unknown(start, layout) };
-        };
+    pub(super) unsafe fn free_any(
+        self,
+        local: &Local,
+        start: *mut u8,
+        layout: Layout,
+        record: Record,
+    ) {
         let is_early = note_free(local, record);
         let block = Block { start, layout, flags: record.flags() };
         let is_plain = !is_early
@@ -37,12 +36,7 @@ impl Heap<'_> {
         unsafe {
             if !is_plain || !record.has_layout(layout) || !block.has_intact_tail() {
                 self.free_slowly(start, layout, record, is_early);
-            } else if block.flags.any(Flags::FRESH) {
-                block.clear();
-                block.release_fresh(self.0);
             } else {
-                // With flags that are a constant, the compiler leaves out their tests.
-                let block = Block { flags: Flags::NONE, ..block };
                 block.clear();
                 block.release(self.0);
             }
@@ -52,7 +46,7 @@ impl Heap<'_> {
     /// A signal handler has interrupted us, perhaps under the shard's lock. Waiting would deadlock, so
     /// the block keeps its record and is never freed. In a torn tracker, records no longer matter.
     #[cold]
-    unsafe fn free_without_locks(self, start: *mut u8, layout: Layout) {
+    pub(super) unsafe fn free_without_locks(self, start: *mut u8, layout: Layout) {
         TABLE.note_untracked_block();
         if super::is_torn() && config::options().guard_pages == 0 {
             // SAFETY: the caller's contract is passed on, and no block is paged.
@@ -61,7 +55,7 @@ impl Heap<'_> {
     }
 
     #[cold]
-    unsafe fn free_unknown(self, start: *mut u8, layout: Layout) {
+    pub(super) unsafe fn free_unknown(self, start: *mut u8, layout: Layout) {
         let address = sys::untagged(start.addr());
         if !TABLE.has_untracked_blocks() {
             audit::unknown_pointer(address, layout);
@@ -123,12 +117,28 @@ impl Heap<'_> {
     /// # Safety
     /// The block is not used again. It is filled with [`DEAD`].
     unsafe fn quarantine(self, freed: Freed, bound: usize) {
-        let local = thread::local();
-        let (mut newcomer, mut is_over) = (Some(freed), true);
+        let own = &thread::local().heap.quarantine;
+        if RawLock::of(&QUARANTINES[own.get()].0).is_held() {
+            own.set((own.get() + 1) % QUARANTINES.len());
+            if IN_USE.fetch_max(own.get() + 1, Relaxed) <= own.get() {
+                // SAFETY: no block is given up.
+                (0..own.get())
+                    .for_each(|at| unsafe { self.exchange(at, None, bound / (own.get() + 1)) });
+            }
+        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.exchange(own.get(), Some(freed), bound / IN_USE.load(Relaxed)) };
+    }
+
+    /// # Safety
+    /// As for [`Self::quarantine`].
+    unsafe fn exchange(self, quarantine: usize, mut newcomer: Option<Freed>, bound: usize) {
+        let (local, mut is_over) = (thread::local(), true);
         while is_over {
             let leaving;
             // SAFETY: the caller gives the block up, filled.
-            let exchange = || unsafe { QUARANTINE.lock().exchange(newcomer.take(), bound) };
+            let exchange =
+                || unsafe { QUARANTINES[quarantine].0.lock().exchange(newcomer.take(), bound) };
             (leaving, is_over) = local.busy(exchange);
             let Some(old) = leaving else { return };
             // SAFETY: a block is ours until it is released, which happens once.
@@ -147,7 +157,7 @@ impl Heap<'_> {
 /// Returns whether it is one of the thread's first frees, for which [`inherit`] is to be called.
 #[inline(always)]
 pub fn note_free(local: &Local, record: Record) -> bool {
-    recent::remember(local, record);
+    recent::remember(local, &record);
     let frees = local.heap.frees.get();
     local.heap.frees.set(frees + 1);
     frees < EARLY_FREES

@@ -68,8 +68,8 @@ unsafe fn learn_from(block: Block) {
 /// A heap below 4 GiB, as in an executable that is not position-independent, has addresses that
 /// look like everyday numbers. A thread that is given one uses fresh addresses from then on.
 #[inline(always)]
-pub fn avoid_if_low(local: &Local, block: Block) {
-    if sys::HAS_SCAN && block.start.addr() <= u32::MAX as usize {
+pub fn avoid_if_low(local: &Local, address: usize) {
+    if sys::HAS_SCAN && address <= u32::MAX as usize {
         local.heap.fresh_credit.set(usize::MAX);
     }
 }

@@ -13,7 +13,7 @@ use super::errors::{ErrorKind, HeapError};
 use super::{Call, Policy, audit, fresh_block, recent, remove, scrub, watch};
 use crate::base::LazyWords;
 use crate::config;
-use crate::sys::malloc::{self as glibc, Client};
+use crate::sys::malloc::{self as system, Client};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 
@@ -40,7 +40,7 @@ pub fn may_have_stale_records() -> bool {
 
 /// Whether some library frees blocks without us. This may take the loader's lock.
 pub fn is_bypassed() -> bool {
-    if may_have_stale_records() && !IS_BYPASSED.load(Relaxed) && glibc::has_deep_binding() {
+    if may_have_stale_records() && !IS_BYPASSED.load(Relaxed) && system::has_deep_binding() {
         IS_BYPASSED.store(true, Relaxed);
     }
     IS_BYPASSED.load(Relaxed)
@@ -104,17 +104,17 @@ fn drop_stale_record(block: *mut u8) {
 /// `caller` is the return address of the call.
 #[inline(never)]
 pub fn allocate(size: usize, align: usize, zeroed: bool, caller: usize) -> *mut u8 {
-    let untracked = || reissue(glibc::allocate(size, align, zeroed));
+    let untracked = || reissue(system::allocate(size, align, zeroed));
     let Some(local) = tracked_thread().filter(|it| matches!(it.mode.get(), Mode::User)) else {
         return untracked();
     };
-    match glibc::client_at(caller) {
+    match system::client_at(caller) {
         // For a new thread, the loader calls only `calloc`.
         Client::Loader if !zeroed => HAS_OPENED_LIBRARY.store(true, Relaxed),
         Client::Loader | Client::Unwinder => {}
         Client::Program | Client::CLibrary => {
             let (padded, is_large) = (size.saturating_add(TAIL_PADDING), size > MAX_CLEARED);
-            let block = reissue(glibc::allocate(padded, align, zeroed || is_large));
+            let block = reissue(system::allocate(padded, align, zeroed || is_large));
             if block.is_null() {
                 return block;
             }
@@ -126,9 +126,9 @@ pub fn allocate(size: usize, align: usize, zeroed: bool, caller: usize) -> *mut 
                 if thread::with_room(|| track(local, block, size, Flags::NONE, true)) {
                     return block;
                 }
-                glibc::free(block);
+                system::free(block);
             }
-            return glibc::fail();
+            return system::fail();
         }
     }
     untracked()
@@ -169,10 +169,10 @@ pub unsafe fn free(block: *mut u8, caller: usize) {
                 thread::with_room(|| free_tracked(local, block));
             }
             // A signal handler has interrupted us, so the block's record cannot be removed.
-            Some(_) if !super::is_torn() && glibc::client_at(caller) == Client::Program => {
+            Some(_) if !super::is_torn() && system::client_at(caller) == Client::Program => {
                 TABLE.note_untracked_block();
             }
-            _ => glibc::free(block),
+            _ => system::free(block),
         }
     }
 }
@@ -192,7 +192,7 @@ unsafe fn free_tracked(local: &Local, block: *mut u8) {
             }
             Some(record) => free_rusts(block, record),
             None if is_freed(block) => {}
-            None => glibc::free(block),
+            None => system::free(block),
         }
     }
 }
@@ -204,7 +204,7 @@ pub unsafe fn release(block: *mut u8, record: &Record) {
     // SAFETY: no more is cleared than the chunk has, even if the record is an earlier block's.
     unsafe {
         let size = if may_have_stale_records() {
-            record.size().min(glibc::usable_size(block))
+            record.size().min(system::usable_size(block))
         } else {
             record.size()
         };
@@ -212,7 +212,7 @@ pub unsafe fn release(block: *mut u8, record: &Record) {
             scrub::clear(std::hint::black_box(block), size);
         }
         freed_slot(block).inspect(|slot| slot.store(freed_mark(block), Relaxed));
-        glibc::free(block);
+        system::free(block);
     }
 }
 
@@ -234,7 +234,7 @@ fn is_freed(block: *mut u8) -> bool {
 /// `record` was this block's, which came from Rust and is not used again.
 #[cold]
 unsafe fn free_rusts(start: *mut u8, record: Record) {
-    recent::remember(thread::local(), record);
+    recent::remember(thread::local(), &record);
     HeapError::new(ErrorKind::Mismatch, record.address(), Some(record)).raise();
     let block = Block::of(start, &record);
     // SAFETY: the block is ours. A wrapped allocator cannot be reached from here, so it is left.
@@ -260,13 +260,13 @@ pub unsafe fn reallocate(block: *mut u8, size: usize, caller: usize) -> *mut u8 
             }
             Some(local) if local.mode.get() != Mode::Busy => {
                 let moved = thread::with_room(|| reallocate_tracked(local, block, size, caller));
-                if moved.is_null() { glibc::fail() } else { moved }
+                if moved.is_null() { system::fail() } else { moved }
             }
-            Some(_) if glibc::client_at(caller) == Client::Program => {
+            Some(_) if system::client_at(caller) == Client::Program => {
                 TABLE.note_untracked_block();
-                reissue(glibc::reallocate(block, size))
+                reissue(system::reallocate(block, size))
             }
-            _ => reissue(glibc::reallocate(block, size)),
+            _ => reissue(system::reallocate(block, size)),
         }
     }
 }
@@ -293,8 +293,8 @@ unsafe fn reallocate_tracked(local: &Local, block: *mut u8, size: usize, caller:
             return std::ptr::null_mut();
         }
         let old = remove(local, block);
-        let moved = reissue(glibc::reallocate(block, size.saturating_add(TAIL_PADDING)));
-        let is_runtimes = matches!(glibc::client_at(caller), Client::Loader | Client::Unwinder);
+        let moved = reissue(system::reallocate(block, size.saturating_add(TAIL_PADDING)));
+        let is_runtimes = matches!(system::client_at(caller), Client::Loader | Client::Unwinder);
         match old {
             Some(old) if moved.is_null() => super::realloc::restore(local, old),
             _ if moved.is_null() || is_runtimes || local.mode.get() != Mode::User => {}
@@ -317,7 +317,7 @@ unsafe fn reallocate_tracked(local: &Local, block: *mut u8, size: usize, caller:
 pub unsafe fn usable_size(block: *mut u8) -> usize {
     let local = tracked_thread().filter(|local| local.mode.get() != Mode::Busy);
     // SAFETY: the caller's contract is passed on, for a block that is a chunk of glibc's.
-    let real = || unsafe { glibc::usable_size(block) };
+    let real = || unsafe { system::usable_size(block) };
     match local.and_then(|local| local.busy(|| TABLE.get(block.addr()))) {
         Some(record) if record.flags().any(Flags::FROM_C) => record.size().min(real()),
         Some(record) => record.size(),

@@ -18,8 +18,10 @@ mod policy;
 mod quarantine;
 mod realloc;
 mod recent;
+pub mod sampled;
 mod scrub;
 mod sweep;
+mod usual;
 mod watch;
 
 use std::alloc::{GlobalAlloc, Layout};
@@ -31,7 +33,7 @@ pub use errors::{ErrorKind, HeapError, Sink};
 pub use fresh::leave_a_gap;
 pub use lock_all::{AllLocked, LockError, is_torn, lock_all, lock_all_for_fork};
 use policy::Policy;
-pub use sweep::sweep_step;
+pub use sweep::{keep_id_ranges, sweep_step};
 
 use crate::base::RawLock;
 use crate::config::{self, Options};
@@ -44,7 +46,7 @@ use crate::thread::{self, AllocId, Local, Mode};
 const ALWAYS_MOVED: usize = 1024;
 
 fn locks() -> impl Iterator<Item = &'static RawLock> {
-    let quarantines = [&quarantine::QUARANTINE, &quarantine::PAGED_QUARANTINE].map(RawLock::of);
+    let quarantines = quarantine::all().map(RawLock::of);
     [RawLock::of(&sweep::SWEEP)].into_iter().chain(quarantines).chain(fresh::locks())
 }
 
@@ -52,7 +54,10 @@ fn locks() -> impl Iterator<Item = &'static RawLock> {
 pub fn configure(options: &Options, is_wrapping: bool, sink: &'static Sink) {
     errors::set_sink(sink);
     block::configure(options, is_wrapping || sys::MALLOC_POINTS_AT_BLOCKS);
-    fresh_block::configure(is_wrapping, options.enabled && options.detect_leaks);
+    fresh_block::configure(
+        is_wrapping,
+        options.enabled && options.detect_leaks && options.record_all,
+    );
     policy::configure(options);
 }
 
@@ -73,21 +78,9 @@ pub struct Heap<'a>(pub &'a dyn GlobalAlloc);
 
 impl Heap<'_> {
     #[inline(never)]
-    pub fn allocate(self, local: &Local, layout: Layout) -> *mut u8 {
-        match Call::usual(local, layout) {
-            Some(call) => self.allocate_for(call, layout, false),
-            None => self.allocate_any(local, layout, false),
-        }
-    }
-
-    #[inline(never)]
     pub fn allocate_any(self, local: &Local, layout: Layout, zeroed: bool) -> *mut u8 {
-        self.allocate_for(Call::new(local, &Policy::current(), layout.size()), layout, zeroed)
-    }
-
-    #[cfg_attr(debug_assertions, inline)]
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn allocate_for(self, call: Call<'_>, layout: Layout, zeroed: bool) -> *mut u8 {
+        let policy = Policy::current();
+        let call = Call::new(local, &policy, layout.size());
         let Some(block) = self.obtain(call, layout, Flags::NONE, zeroed) else {
             return null_mut();
         };
@@ -114,7 +107,7 @@ impl Heap<'_> {
         }
         match Block::obtain(self.0, layout, flags, zeroed, policy) {
             Some(block) => {
-                fresh_block::avoid_if_low(local, block);
+                fresh_block::avoid_if_low(local, block.address());
                 Some(block)
             }
             None if mode == Mode::Internal => self.obtain_with_retries(layout, flags, zeroed),
@@ -195,23 +188,6 @@ impl<'a> Call<'a> {
         Self { local, mode, wants_fresh, policy }
     }
 
-    /// Most calls are for a small block under the default options. For those, the fields are
-    /// constants, so the compiler leaves out every test of them.
-    #[inline(always)]
-    fn usual(local: &'a Local, layout: Layout) -> Option<Self> {
-        let is_small = layout.size() <= ALWAYS_MOVED && layout.align() <= 16;
-        let is_users = matches!(local.mode.get(), Mode::User);
-        if is_small && is_users && Policy::is_usual() && !fresh_block::is_wanted(local) {
-            return Some(Self {
-                local,
-                mode: Mode::User,
-                wants_fresh: false,
-                policy: &Policy::USUAL,
-            });
-        }
-        None
-    }
-
     /// Our own blocks are not filled: some are only a trial of whether there is memory.
     #[inline(always)]
     fn fills(self) -> bool {
@@ -240,7 +216,7 @@ impl<'a> Call<'a> {
         let Self { local, mode, policy, .. } = self;
         let (flags, stack, (id, number)) = match mode {
             Mode::User => {
-                let (id, number) = local.next_id()?;
+                let (id, number @ 1..) = local.next_id() else { return None };
                 let size = block.layout.size();
                 let wants_stack = policy::takes_every_stack()
                     || local.sampler.wants_stack(config::options(), size, number);
@@ -278,7 +254,7 @@ impl<'a> Call<'a> {
 unsafe fn insert(local: &Local, record: Record) -> bool {
     invariant!(local.mode.get() == Mode::Busy, "a record is added outside the mode Busy");
     // SAFETY: the caller's promise is passed on.
-    let inserted = unsafe { TABLE.insert(record) }.is_ok();
+    let inserted = unsafe { TABLE.insert(record) };
     if inserted && !record.flags().any(Flags::INTERNAL) {
         local.bytes.add(record.size());
     }
@@ -291,14 +267,19 @@ fn remove(local: &Local, start: *mut u8) -> Option<Record> {
     let mode = local.mode.get();
     local.mode.set(Mode::Busy);
     let record = TABLE.remove(sys::untagged(start.addr()));
-    local.mode.set(mode);
-    if let Some(record) = record {
-        if !record.flags().any(Flags::INTERNAL) {
-            local.bytes.subtract(record.size());
-        }
-        if record.flags().any(Flags::CHECKED) {
-            thread::count_free(record.id);
-        }
+    if let Some(record) = &record {
+        count_removal(local, record);
     }
+    local.mode.set(mode);
     record
+}
+
+#[inline]
+fn count_removal(local: &Local, record: &Record) {
+    if !record.flags().any(Flags::INTERNAL) {
+        local.bytes.subtract(record.size());
+    }
+    if record.flags().any(Flags::CHECKED) {
+        thread::count_free(record.id);
+    }
 }

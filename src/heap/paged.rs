@@ -35,7 +35,7 @@ pub fn obtain(local: &Local, one_in: u64, layout: Layout, flags: Flags) -> Optio
 
 fn map(layout: Layout, flags: Flags) -> Option<Block> {
     let page = sys::page_size();
-    if layout.align() > page || !Record::can_hold(layout) {
+    if layout.align() > page || !Record::can_hold(0, layout.size()) {
         return None;
     }
     let size = layout.pad_to_align().size();

@@ -1,17 +1,12 @@
 //! The options that the allocation path reads.
-//!
-//! That path is compiled twice: once for any policy, and once for [`Policy::USUAL`] and a small
-//! block, where most of its tests fold away.
-
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::config::{self, Options};
+use crate::sys::Word;
 
-static IS_USUAL: AtomicBool = AtomicBool::new(false);
+static IS_USUAL: Word = Word::new(0);
 /// This is kept out of [`Policy`], so that a program that samples stacks still has the usual
 /// policy.
-static TAKES_EVERY_STACK: AtomicBool = AtomicBool::new(false);
+static TAKES_EVERY_STACK: Word = Word::new(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Policy {
@@ -39,21 +34,21 @@ impl Policy {
 
     #[inline(always)]
     pub fn current() -> Self {
-        Self::of(config::options())
+        if Self::is_usual() { Self::USUAL } else { Self::of(config::options()) }
     }
 
     #[inline(always)]
     pub fn is_usual() -> bool {
-        IS_USUAL.load(Relaxed)
+        IS_USUAL.get() != 0
     }
 }
 
 #[inline(always)]
 pub fn takes_every_stack() -> bool {
-    TAKES_EVERY_STACK.load(Relaxed)
+    TAKES_EVERY_STACK.get() != 0
 }
 
 pub fn configure(options: &Options) {
-    TAKES_EVERY_STACK.store(options.stacks && !options.samples(), Relaxed);
-    IS_USUAL.store(Policy::of(options) == Policy::USUAL, Relaxed);
+    TAKES_EVERY_STACK.set((options.stacks && (!options.samples() || !options.record_all)).into());
+    IS_USUAL.set((Policy::of(options) == Policy::USUAL).into());
 }

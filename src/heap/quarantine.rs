@@ -1,8 +1,10 @@
 //! Freed blocks that are kept from the inner allocator for a while.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
 
 use super::block::{self, Block};
+use super::scrub;
 use crate::base::{List, Mutex, Rank, mutex};
 use crate::stack::StackId;
 use crate::table::{Flags, Record};
@@ -10,9 +12,20 @@ use crate::table::{Flags, Record};
 /// The CRT's fill for freed memory.
 pub const DEAD: u8 = 0xDD;
 
-pub static QUARANTINE: Mutex<Quarantine> = mutex(Rank::Quarantine, Quarantine::new());
+/// All threads start with the first. One that finds its own busy moves on to the next, so a program has
+/// only as many as it needs, and they share the bound.
+pub static QUARANTINES: [Aligned; 8] =
+    [const { Aligned(mutex(Rank::Quarantine, Quarantine::new())) }; 8];
+pub static IN_USE: AtomicUsize = AtomicUsize::new(1);
 /// Paged blocks, which are inaccessible while they are here.
 pub static PAGED_QUARANTINE: Mutex<Quarantine> = mutex(Rank::Quarantine, Quarantine::new());
+
+#[repr(align(64))]
+pub struct Aligned(pub Mutex<Quarantine>);
+
+pub fn all() -> impl Iterator<Item = &'static Mutex<Quarantine>> {
+    QUARANTINES.iter().map(|it| &it.0).chain([&PAGED_QUARANTINE])
+}
 
 #[derive(Clone, Copy)]
 pub struct Freed {
@@ -37,7 +50,10 @@ impl Freed {
     /// The block is still ours, and was filled with [`DEAD`].
     pub unsafe fn damage(&self) -> Option<Range<usize>> {
         // SAFETY: the block can be read.
-        unsafe { block::differing(self.record.range(), DEAD) }
+        unsafe {
+            let is_intact = scrub::is_filled(self.start, self.record.size(), DEAD);
+            if is_intact { None } else { block::differing(self.record.range(), DEAD) }
+        }
     }
 
     /// A paged block's memory is given up, so only the number of such blocks is bounded.

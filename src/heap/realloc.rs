@@ -6,13 +6,28 @@ use std::ptr::null_mut;
 use super::block::{self, Block};
 use super::lock_all::ReallocGuard;
 use super::sweep;
-use super::{ALWAYS_MOVED, Call, Heap, Policy, audit, fresh_block, insert, remove, scrub, watch};
+use super::{
+    ALWAYS_MOVED, Call, Heap, Policy, audit, fresh, fresh_block, insert, remove, scrub, watch,
+};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 use crate::{config, sys};
 
-/// Up to this size a block moves if its size changes by a quarter, which keeps growth linear.
+/// Where an allocator's free memory is a root, a block of up to this size moves if its size changes by
+/// a quarter, so that the old copy can be cleared. That keeps growth linear.
 const OFTEN_MOVED: usize = 1 << 20;
+
+/// Whether a block, of which so many bytes are `kept`, can be left to its allocator's own `realloc`.
+fn may_stay(old: &Record, kept: usize, new_size: usize) -> bool {
+    let is_small_step = old.size().abs_diff(new_size) < kept / 4;
+    let leaves_no_root = sys::KNOWS_FREE_CHUNKS && !fresh_block::holds_tokens();
+    // What a recycled block gains has to be cleared each time, and what a fresh one gains does not.
+    let is_better_fresh = fresh_block::is_free_of_cost(kept);
+    (old.flags().any(Flags::FRESH) && fresh::is_large(kept) && !fresh_block::holds_tokens())
+        || kept > OFTEN_MOVED
+        || is_small_step
+        || (leaves_no_root && !is_better_fresh && !old.flags().any(Flags::FRESH))
+}
 
 impl Heap<'_> {
     /// # Safety
@@ -40,9 +55,11 @@ impl Heap<'_> {
             if kept > old.size() {
                 kept = old.size();
             }
-            let is_big_step = layout.size().abs_diff(new_size) >= kept / 4;
-            let may_stay = kept > ALWAYS_MOVED && (kept > OFTEN_MOVED || !is_big_step);
-            if may_stay && old.has_layout(layout) && !enters_a_check(call, &old) {
+            if kept > ALWAYS_MOVED
+                && may_stay(&old, kept, new_size)
+                && old.has_layout(layout)
+                && !enters_a_check(call, &old)
+            {
                 // SAFETY: the record shows that the block is ours.
                 let resize = || unsafe { self.resize(call, start, old, new_layout) };
                 if let Some(resized) = thread::on_side_stack_in_debug(resize) {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::LazyWords;
+use crate::sys;
 use crate::table::Record;
 use crate::thread::Local;
 
@@ -14,14 +15,15 @@ pub const RINGS: usize = 64;
 static FREED: LazyWords<{ RINGS * PER_RING * 3 }> = LazyWords::new();
 
 #[inline(always)]
-pub fn remember(local: &Local, record: Record) {
+pub fn remember(local: &Local, record: &Record) {
     let Some(words) = FREED.get() else { return };
-    let count = local.heap.frees.get();
-    let at = (local.serial() as usize % RINGS * PER_RING + count as usize % PER_RING) * 3;
-    let [first, second, third] = record.to_words();
-    words[at].store(first, Relaxed);
-    words[at + 1].store(second, Relaxed);
-    words[at + 2].store(third, Relaxed);
+    let at = (local.serial() as usize % RINGS * PER_RING
+        + local.heap.frees.get() as usize % PER_RING)
+        * 3;
+    let [first, second, third] = record.words();
+    sys::store_relaxed(&words[at], first);
+    sys::store_relaxed(&words[at + 1], second);
+    sys::store_relaxed(&words[at + 2], third);
 }
 
 pub fn ring(ring: usize) -> impl Iterator<Item = Record> {

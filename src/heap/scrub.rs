@@ -40,16 +40,29 @@ pub unsafe fn copy_to_zeroed(from: *const u8, to: *mut u8, size: usize) {
     }
 }
 
+unsafe extern "C" {
+    /// It reads uninitialised bytes as they are, which Rust code may not.
+    fn memcmp(first: *const c_void, second: *const c_void, length: usize) -> c_int;
+}
+
 /// # Safety
 /// `start` is valid for reading `length` bytes, which are a page at most.
 unsafe fn is_zeroed(start: *const u8, length: usize) -> bool {
     static ZEROS: [u8; PAGE] = [0; PAGE];
-    unsafe extern "C" {
-        /// It reads uninitialised bytes as they are, which Rust code may not.
-        fn memcmp(first: *const c_void, second: *const c_void, length: usize) -> c_int;
-    }
     // SAFETY: both have that many bytes.
     unsafe { memcmp(black_box(start).cast(), ZEROS.as_ptr().cast(), length) == 0 }
+}
+
+/// # Safety
+/// `start` is valid for reading `length` bytes.
+pub unsafe fn is_filled(start: *const u8, length: usize, fill: u8) -> bool {
+    let start = black_box(start);
+    // SAFETY: the first byte is compared with the fill, and each other one with the byte before it.
+    length == 0
+        || unsafe {
+            start.read_volatile() == fill
+                && memcmp(start.cast(), start.add(1).cast(), length - 1) == 0
+        }
 }
 
 /// # Safety

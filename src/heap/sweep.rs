@@ -3,8 +3,8 @@
 //! It runs inside allocations, so it takes a small step in each, and holds up no other thread. That
 //! is sound because an idle id range can only lose blocks.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{audit, lock_all};
 use crate::base::{List, Mutex, Rank, mutex};
@@ -17,6 +17,7 @@ const COST_OF_A_PART: usize = 8;
 
 pub static SWEEP: Mutex<Option<Sweep>> = mutex(Rank::Sweep, None);
 static IS_INVALID: AtomicBool = AtomicBool::new(false);
+static KEEPERS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Sweep {
     is_unused: List<bool>,
@@ -28,6 +29,19 @@ pub struct Sweep {
 /// For a record that has been out of the table and is back, and so may have been overlooked.
 pub fn invalidate() {
     IS_INVALID.store(true, SeqCst);
+}
+
+/// While the result lives, no id range is used anew. So a record's id keeps its meaning after the block
+/// has been freed.
+pub fn keep_id_ranges() -> impl Sized {
+    struct Keeper;
+    impl Drop for Keeper {
+        fn drop(&mut self) {
+            KEEPERS.fetch_sub(1, SeqCst);
+        }
+    }
+    KEEPERS.fetch_add(1, SeqCst);
+    Keeper
 }
 
 /// The mode is `Busy`, and no lock is held.
@@ -42,7 +56,7 @@ pub fn sweep_step() {
         return;
     };
     if sweep.advance(&TABLE) && !lock_all::has_realloc_in_progress() {
-        if !IS_INVALID.load(SeqCst) {
+        if !IS_INVALID.load(SeqCst) && KEEPERS.load(SeqCst) == 0 {
             ID_RANGES.lock().reuse(&sweep.is_unused, sweep.blocks);
         }
         *current = None;
@@ -89,7 +103,7 @@ fn a_step_reads_a_bounded_part_and_frees_only_unused_spans() {
     };
     static TABLE: Table = Table::new();
     // SAFETY: no scan reads this table.
-    (1..=100_000).for_each(|n| unsafe { TABLE.insert(record(n)) }.unwrap());
+    (1..=100_000).for_each(|n| assert!(unsafe { TABLE.insert(record(n)) }));
     let is_unused = List::copy_of(&[true, true, false]).unwrap();
     let (mut sweep, mut read) = (Sweep { is_unused, next_part: 0, blocks: 0 }, 0);
     while !sweep.advance(&TABLE) {

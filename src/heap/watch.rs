@@ -10,7 +10,12 @@ use crate::{stack, thread};
 
 #[inline(always)]
 pub fn may_concern(number: u64, policy: &Policy) -> bool {
-    policy.has_lists || number as i64 == leakhound_break_alloc.load(Relaxed)
+    policy.has_lists || is_set_break(number)
+}
+
+#[inline(always)]
+pub fn is_set_break(number: u64) -> bool {
+    number as i64 == leakhound_break_alloc.load(Relaxed)
 }
 
 /// Our own blocks have the number 0, and are in no list.
@@ -26,7 +31,7 @@ pub fn is_listed(list: &Numbers, record: &Record, number: u64) -> bool {
 #[cold]
 #[inline(never)]
 pub fn break_if_chosen(record: &Record, number: u64, options: &Options) {
-    let is_set = number != 0 && number as i64 == leakhound_break_alloc.load(Relaxed);
+    let is_set = number != 0 && is_set_break(number);
     if !is_set && !is_listed(&options.break_alloc, record, number) {
         return;
     }

@@ -4,6 +4,7 @@ use crate::config;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amount {
+    /// In the production mode, these two are the estimates as well.
     pub bytes: usize,
     pub blocks: usize,
     estimated_bytes: f64,
@@ -13,16 +14,14 @@ pub struct Amount {
 impl Amount {
     pub fn add(&mut self, size: usize) {
         let options = config::options();
-        // Weighting each block by the inverse of its chance to get a stack leaves no bias.
-        let chance = match options.sample_bytes {
-            0 => 1.0,
-            mean => -(-(size as f64) / mean as f64).exp_m1(),
-        };
-        let weight = options.sample_every as f64 / chance;
+        let weight = options.weight_of(size);
         self.bytes += size;
         self.blocks += 1;
         self.estimated_bytes += weight * size as f64;
         self.estimated_blocks += weight;
+        if !options.record_all {
+            (self.bytes, self.blocks) = (self.estimate().0 as usize, self.estimate().1 as usize);
+        }
     }
 
     /// For blocks that have a stack: the bytes and blocks of all with that stack, sampled or not.

@@ -37,6 +37,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     object.value("complete", report.is_complete());
     object.value("incomplete_reason", report.incomplete_reason());
     object.value("sampled", options.samples());
+    object.value("estimated", !options.record_all);
     write_size(&mut object, report.bytes(), report.blocks());
     write_list(object.array("groups"), groups, |object, group| write_group(object, group, options));
     write_list(object.array("causes"), &report.causes, write_cause);

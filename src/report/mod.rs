@@ -20,8 +20,9 @@ mod retainer;
 mod suppressed;
 mod typer;
 
+use std::fmt;
+use std::io::{self, Write};
 use std::sync::Arc;
-use std::{fmt, io};
 
 pub use amount::Amount;
 pub use cause::Cause;
@@ -131,7 +132,7 @@ struct Block {
 }
 
 impl Report {
-    /// The size of all its blocks.
+    /// The size of all its blocks. Under `record_all=0`, this and all its other sums are estimates.
     #[must_use]
     pub fn bytes(&self) -> usize {
         self.groups.iter().map(Group::bytes).sum()
@@ -195,7 +196,7 @@ impl Report {
         match self.stream(format) {
             Some(graph) => {
                 let mut out = thread::internally(|_| io::BufWriter::new(out));
-                graph.write(&mut out).and_then(|()| io::Write::flush(&mut out))
+                graph.write(&mut out).and_then(|()| out.flush())
             }
             None => out.write_all(&self.render_for_program(format)?),
         }
@@ -246,6 +247,13 @@ impl Report {
         }
         if !format.is_document() {
             growth::write_retainers(self, options, &mut out)?;
+            if !options.record_all && !out.0.is_empty() {
+                let mean = options.sample_bytes;
+                writeln!(
+                    out,
+                    "leakhound: these are estimates, from one sample in about {mean} bytes."
+                )?;
+            }
         }
         Ok(out.0)
     }
@@ -297,7 +305,9 @@ impl Group {
     /// blocks that have no stack.
     fn estimate(&self, options: &Options) -> Option<(u64, u64)> {
         match options.samples() {
-            true => (self.stack.depth() != 0).then(|| self.amount.estimate()),
+            true => {
+                (self.stack.depth() != 0 || !options.record_all).then(|| self.amount.estimate())
+            }
             false => Some((self.bytes() as u64, self.blocks() as u64)),
         }
     }

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Query, heap_events};
+use crate::report::Report;
 use crate::scan::ScanError;
 use crate::sys::{self, RootFrame};
 use crate::table::TABLE;
-use crate::thread::{self, Mode};
+use crate::thread::{self, MayAllocate, Mode};
 use crate::{config, heap, report};
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
@@ -50,20 +51,25 @@ fn conclude(roots: Option<RootFrame>) -> Option<i32> {
     } else {
         let is_expected = sys::HAS_SCAN || options.asks_for_verdict();
         let is_wanted = options.detect_leaks && options.leak_check_at_exit && is_expected;
-        let report = is_wanted.then(|| Query::Exit.report(roots));
-        let saw_all = is_wanted && !report::has_been_incomplete();
-        let write = || {
-            thread::internally(|it| report::write_baseline(it, saw_all && !sys::is_interrupted()))
+        let fails = |report: Report| {
+            report.has_leaks() || (config::options().strict && !report.is_complete())
         };
-        let fails_to_write =
-            options.write_baseline && options.enabled && thread::on_new_stack(write) != Some(true);
-        let fails_leak_check =
-            report.is_some_and(|it| it.has_leaks() || (options.strict && !it.is_complete()));
-        thread::on_new_stack(|| thread::internally(|_| heap::check_all()));
-        heap_events::conclude() || fails_leak_check || fails_to_write
+        let fails_leak_check = is_wanted && Query::Exit.answer(roots, fails);
+        let fails_after = thread::on_new_stack(|| thread::internally(|it| finish(it, is_wanted)));
+        heap_events::conclude() || fails_after.unwrap_or(options.write_baseline) || fails_leak_check
     };
     if has_failed && options.abort_on_error {
         std::process::abort();
     }
     (has_failed && options.exitcode != 0).then_some(options.exitcode.into())
+}
+
+/// Checks the heap, and writes the baseline. Returns whether either fails the run.
+fn finish(may_allocate: &MayAllocate, has_scanned: bool) -> bool {
+    let options = config::options();
+    if options.record_all {
+        let _ = heap::check_all();
+    }
+    let saw_all = has_scanned && !report::has_been_incomplete() && !sys::is_interrupted();
+    options.write_baseline && options.enabled && !report::write_baseline(may_allocate, saw_all)
 }

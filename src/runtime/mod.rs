@@ -9,4 +9,6 @@ mod start;
 
 pub use exit::cancel as cancel_reports;
 pub use query::Query;
-pub use start::{Role, is_active, is_global_allocator, require_tracker, start, why_disabled};
+pub use start::{
+    Role, is_active, is_global_allocator, require_tracker, start, why_disabled, why_not_exact,
+};

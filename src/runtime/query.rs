@@ -29,14 +29,22 @@ pub enum Query {
 impl Query {
     /// `roots` is where the current thread's own roots start. With none, all of its stack counts.
     pub fn report(self, roots: Option<RootFrame>) -> Report {
-        thread::on_new_stack(|| self.make_report(roots)).unwrap_or_else(|| {
-            let error = if TABLE.has_untracked_blocks() {
-                ScanError::UntrackedBlocks
-            } else {
-                ScanError::OutOfMemory
-            };
-            Report::incomplete(self.subject(), error)
-        })
+        self.answer(roots, |report| report)
+    }
+
+    /// The same, but only what `then` makes of the report comes back to the program's small stack.
+    pub fn answer<T>(self, roots: Option<RootFrame>, then: fn(Report) -> T) -> T {
+        thread::on_new_stack(|| then(self.make_report(roots))).unwrap_or_else(|| self.give_up(then))
+    }
+
+    #[inline(never)]
+    fn give_up<T>(&self, then: fn(Report) -> T) -> T {
+        let error = if TABLE.has_untracked_blocks() {
+            ScanError::UntrackedBlocks
+        } else {
+            ScanError::OutOfMemory
+        };
+        then(Report::incomplete(self.subject(), error))
     }
 
     fn make_report(&self, roots: Option<RootFrame>) -> Report {
@@ -90,6 +98,7 @@ impl Query {
             _ => Scope::Process,
         };
         match self.subject() {
+            Subject::Leaks if !options.record_all => Err(ScanError::Sampled),
             Subject::Leaks if !options.detect_leaks => Err(ScanError::TurnedOff),
             Subject::Leaks => scan::find_leaks(
                 scope,
@@ -103,6 +112,6 @@ impl Query {
 
 /// The thread is on a side stack.
 pub fn snapshot(roots: Option<RootFrame>) -> Result<Snapshot, ScanError> {
-    super::why_disabled().map_or(Ok(()), Err)?;
+    super::why_not_exact().map_or(Ok(()), Err)?;
     scan::snapshot(&Caller::new(roots)?)
 }

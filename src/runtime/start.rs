@@ -44,6 +44,7 @@ static UNABLE: OnceLock<ScanError> = OnceLock::new();
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Tracks,
+    Samples,
     PassesOn,
     /// This call comes from the start itself. It is passed on, and its block is freed again before
     /// any other is made.
@@ -52,7 +53,11 @@ pub enum Role {
 
 impl Role {
     fn under(options: &Options) -> Self {
-        if options.enabled { Self::Tracks } else { Self::PassesOn }
+        match (options.enabled, options.record_all) {
+            (true, true) => Self::Tracks,
+            (true, false) => Self::Samples,
+            (false, _) => Self::PassesOn,
+        }
     }
 }
 
@@ -80,7 +85,7 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     if let Err(error) = options.resolve() {
         refuse_to_start(format_args!("{error}"), &options);
     }
-    if let Some(error) = options.enabled.then(why_unable_to_track).flatten() {
+    if let Some(error) = options.enabled.then(|| why_unable_to_track(&options)).flatten() {
         (options.enabled, _) = (false, UNABLE.set(error));
     }
     local.start.is_starting_tracker.set(false);
@@ -109,9 +114,11 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     Role::under(&options)
 }
 
-fn why_unable_to_track() -> Option<ScanError> {
+fn why_unable_to_track(options: &Options) -> Option<ScanError> {
     if sys::is_under_another_checker() {
         Some(ScanError::AnotherChecker)
+    } else if !options.record_all && !heap::sampled::prepare() {
+        Some(ScanError::OutOfMemory)
     } else {
         (sys::std_is_shared() && std_bypasses_us()).then_some(ScanError::SharedStd)
     }
@@ -141,6 +148,11 @@ pub fn why_disabled() -> Option<ScanError> {
     (!config::options().enabled).then(|| UNABLE.get().copied().unwrap_or(ScanError::TurnedOff))
 }
 
+/// Why some blocks have none, so that there can be no verdict.
+pub fn why_not_exact() -> Option<ScanError> {
+    why_disabled().or((!config::options().record_all).then_some(ScanError::Sampled))
+}
+
 /// Whether the exit gets a verdict, or the reason why a user who expects one gets none.
 fn reports_at_exit() -> bool {
     matches!(why_disabled(), None | Some(ScanError::SharedStd))
@@ -159,9 +171,9 @@ pub fn is_global_allocator() -> bool {
         let local = thread::local();
         local.start.saw_internal.set(false);
         thread::internally(|_| drop(black_box(Box::new(0_u8))));
-        // A disabled tracker passes the block on unseen, so for that one it is enough to have
-        // started.
-        if local.start.saw_internal.get() || (config::has_options() && !config::options().enabled) {
+        // A tracker that is disabled, or that samples, passes the block on unseen. For that one it is
+        // enough to have started.
+        if local.start.saw_internal.get() || (config::has_options() && why_not_exact().is_some()) {
             IS_GLOBAL.store(true, Relaxed);
         }
     }

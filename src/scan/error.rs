@@ -23,6 +23,7 @@ pub enum ScanError {
     ExitInsideAllocator,
     NoSymbols,
     MallocBypassed,
+    Sampled,
 }
 
 impl From<OutOfMemory> for ScanError {
@@ -64,6 +65,7 @@ impl ScanError {
     pub fn reason(self) -> &'static str {
         match self {
             Self::TurnedOff => "leak checking is turned off by enabled=0 or detect_leaks=0",
+            Self::Sampled => "only some blocks have a record, under record_all=0",
             Self::Unsupported => "this platform has no reachability scan",
             Self::OutOfMemory => "there was no memory for it",
             Self::UntrackedBlocks => {

@@ -25,7 +25,7 @@ pub use roots::Caller;
 use roots::Roots;
 pub use snapshot::{Root, Snapshot, snapshot};
 
-use crate::base::OutOfMemory;
+use crate::base::{List, OutOfMemory};
 use crate::heap;
 use crate::sys::{self, World};
 use crate::table::{Flags, Record, TABLE};
@@ -74,24 +74,43 @@ impl Scope<'_> {
 }
 
 /// Lists the live blocks of `scope` from `first_epoch` on, with no scan.
+///
+/// A small table is held still, so that the list is of one moment. A large one is read shard by shard,
+/// so that other threads go on.
 pub fn list_live(scope: Scope<'_>, first_epoch: u64) -> Result<Findings, ScanError> {
-    let _signals = sys::defer_signals();
-    let locked = heap::lock_all()?;
-    let reader = sys::LazyReader::default();
-    let mut memory = ProcessMemory::new(&reader, &locked)?;
-    let ranges = IdRangesCopy::now()?;
-    let mut findings = Findings::default();
-    let mut outcome = Ok(());
-    TABLE.visit(|record| {
-        if scope.role(record, &ranges) == Role::Candidate
-            && ranges.origin(record.id).epoch >= first_epoch
-        {
-            // SAFETY: the record is in the table.
-            let add = |()| unsafe { findings.add(*record, Status::Live, &mut memory) };
-            outcome = outcome.and_then(add);
-        }
-    });
-    outcome?;
+    const MAX_HELD_STILL: usize = 100_000;
+    let (_signals, local) = (sys::defer_signals(), thread::local());
+    let length = local.busy(|| TABLE.len());
+    let is_exact = length <= MAX_HELD_STILL || matches!(scope, Scope::Check { .. });
+    let locked = (is_exact || TABLE.has_untracked_blocks()).then(heap::lock_all).transpose()?;
+    let (_ids, reader) = (heap::keep_id_ranges(), sys::LazyReader::default());
+    // SAFETY: blocks are read only in `visit_shard`.
+    let mut memory = unsafe { ProcessMemory::without_locks(&reader) }?;
+    let (mut findings, mut part) = (Findings::default(), Findings::default());
+    let mut ranges = local.busy(IdRangesCopy::now)?;
+    if first_epoch == 0 {
+        findings.blocks = List::with_capacity(length)?;
+    }
+    for shard in 0..TABLE.shard_count() {
+        let mut outcome = Ok(());
+        local.busy(|| {
+            TABLE.visit_shard(shard, |record| {
+                // The copy may be older than the block, and then cannot tell its epoch.
+                let may_be_new = locked.is_none() || ranges.origin(record.id).epoch >= first_epoch;
+                if may_be_new && scope.role(record, &ranges) == Role::Candidate {
+                    // SAFETY: the record is in the table.
+                    outcome = outcome.and(unsafe { part.add(*record, Status::Live, &mut memory) });
+                }
+            });
+        });
+        outcome?;
+        part.blocks.iter().try_for_each(|&found| findings.blocks.push(found))?;
+        part.blocks.truncate(0);
+    }
+    if locked.is_none() {
+        ranges = local.busy(IdRangesCopy::now)?;
+        findings.blocks.retain(|found| ranges.origin(found.record.id).epoch >= first_epoch);
+    }
     Ok(Findings { ranges, ..findings })
 }
 

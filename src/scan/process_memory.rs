@@ -29,6 +29,13 @@ pub struct ProcessMemory<'a> {
 impl<'a> ProcessMemory<'a> {
     /// It borrows the locks, so a block that has a record stays allocated for as long as it lives.
     pub fn new(reader: &'a sys::LazyReader, _: &'a AllLocked) -> Result<Self, OutOfMemory> {
+        // SAFETY: that holds for every shard.
+        unsafe { Self::without_locks(reader) }
+    }
+
+    /// # Safety
+    /// A block is read only while its shard is locked.
+    pub unsafe fn without_locks(reader: &'a sys::LazyReader) -> Result<Self, OutOfMemory> {
         let page_size = sys::page_size();
         Ok(Self {
             reader,
@@ -102,18 +109,12 @@ impl<'a> ProcessMemory<'a> {
     }
 
     fn read_through_kernel(&mut self, range: Range<usize>, words: Words<'_>) {
-        let mut rest = whole_words(range);
+        let rest = whole_words(range);
         if rest.len() <= self.page_size {
             return self.read_by_pages(rest, words);
         }
         let Ok(reader) = self.reader() else { return };
-        while !rest.is_empty() {
-            // Pages that were never written hold no pointers, and reading them would commit them.
-            let written = if rest.len() > BUFFER_BYTES {
-                reader.next_written(rest.clone())
-            } else {
-                rest.clone()
-            };
+        let mut read = |written: Range<usize>| {
             for start in written.clone().step_by(BUFFER_BYTES) {
                 let piece = start..written.end.min(start + BUFFER_BYTES);
                 let buffer = &mut self.buffer[..piece.len() / WORD];
@@ -123,8 +124,9 @@ impl<'a> ProcessMemory<'a> {
                     self.read_by_pages(piece, words);
                 }
             }
-            rest.start = written.end;
-        }
+        };
+        // Pages that were never written hold no pointers, and reading them would commit them.
+        if rest.len() > BUFFER_BYTES { reader.visit_written(rest, &mut read) } else { read(rest) }
     }
 
     fn read_by_pages(&mut self, mut range: Range<usize>, words: Words<'_>) {

@@ -9,13 +9,13 @@
 //! Probes are relative to the stack pointer, so all threads share one cache, which is emptied when
 //! it is full.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use super::unwind::{Read, Stack};
 use super::{MAX_FRAMES, StackId};
 use crate::base::{LazyWords, List, Mutex, Rank, RawLock, mutex};
-use crate::sys;
+use crate::sys::{self, Word};
 
 const BUCKET_BITS: u32 = 16;
 const BUCKETS: usize = 1 << BUCKET_BITS;
@@ -33,11 +33,19 @@ const WORDS: usize = PLACES + HEADER + (1 << LENGTH_BITS);
 /// The heads of the buckets, then the nodes.
 static CACHE: LazyWords<WORDS> = LazyWords::new();
 /// Changes whenever the cache is emptied, which spoils any search under way.
-static GENERATION: AtomicUsize = AtomicUsize::new(0);
+static GENERATION: Word = Word::new(0);
+static IS_NEVER_EMPTIED: Word = Word::new(0);
 static FIRST_UNUSED: Mutex<usize> = mutex(Rank::StackCache, BUCKETS);
 
 pub fn lock() -> &'static RawLock {
     RawLock::of(&FIRST_UNUSED)
+}
+
+/// While the cache is refilled, a search may meet probes that are not its own. On a stack with no known
+/// end, those could fault. Returns false if it has to be tried again.
+pub fn stop_emptying() -> bool {
+    IS_NEVER_EMPTIED.get() != 0
+        || FIRST_UNUSED.try_lock().map(|_held| IS_NEVER_EMPTIED.set(1)).is_some()
 }
 
 // A probe is a flag, the value expected, and the offset to read, in words.
@@ -83,35 +91,37 @@ pub struct Miss {
 }
 
 #[inline(always)]
-fn bucket((link, value): (u64, u64)) -> usize {
-    ((link.rotate_left(37) ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - BUCKET_BITS))
-        as usize
+fn bucket(link: u64, value: u64) -> usize {
+    ((link << 17 ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - BUCKET_BITS)) as usize
 }
 
 /// Plain loops and loads throughout: this is the hottest code, and debug builds run it too.
 #[cfg_attr(debug_assertions, inline)]
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
-    let Some(cache) = CACHE.get() else { return Err(None) };
-    let words = std::ptr::from_ref(cache).expose_provenance();
-    // SAFETY: each index below is a bucket, or a masked place plus at most a header and a masked
-    // length.
-    let word = |index: usize| unsafe { sys::load_word(words + 8 * index) } as u64;
+    let words @ 1.. = CACHE.address() else { return Err(None) };
+    macro_rules! word {
+        ($index:expr) => {{
+            let address = words + 8 * $index;
+            // SAFETY: each index is a bucket, or a masked place plus a header and a masked length.
+            (unsafe { sys::load_word(address) } as u64)
+        }};
+    }
     let (start, last_offset) = (stack.start(), stack.last_offset());
-    let generation = GENERATION.load(Acquire);
+    let generation = GENERATION.get();
     let mut key = (start.address as u64, last_offset as u64);
     let mut probes_passed = 0;
     'nodes: loop {
-        let (mut node, mut newer) = (word(bucket(key)) as usize % PLACES, PLACES);
-        fence(Acquire);
-        while node != 0 && node < newer && (word(node) != key.0 || word(node + 1) != key.1) {
+        let (mut node, mut newer) = (word!(bucket(key.0, key.1)) as usize % PLACES, PLACES);
+        sys::order_loads();
+        while node != 0 && node < newer && (word!(node) != key.0 || word!(node + 1) != key.1) {
             newer = node;
-            node = (word(node + 2) >> (64 - PLACE_BITS)) as usize;
+            node = (word!(node + 2) >> (64 - PLACE_BITS)) as usize;
         }
         if node == 0 || node >= newer || probes_passed > MAX_PROBES {
             return Err(Some(Miss { key, probes_passed, generation }));
         }
-        let summary = word(node + 2);
+        let summary = word!(node + 2);
         let mut at = node + HEADER;
         let end = at + (summary >> StackId::BITS) as usize % (1 << LENGTH_BITS);
         while at < end {
@@ -122,7 +132,7 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
             if at == end {
                 break;
             }
-            let probe = word(at);
+            let probe = word!(at);
             at += 1;
             let Some(found) = stack.word((probe & OFFSET_MASK) as usize * 8) else {
                 return Err(None);
@@ -139,8 +149,8 @@ pub fn find(stack: Stack) -> Result<StackId, Option<Miss>> {
                 continue 'nodes;
             }
         }
-        fence(Acquire);
-        return if GENERATION.load(Relaxed) == generation {
+        sys::order_loads();
+        return if GENERATION.get() == generation {
             Ok(StackId::from_low_bits(summary))
         } else {
             Err(None)
@@ -154,17 +164,19 @@ impl Miss {
         let rest = probes.words.get(self.probes_passed..).filter(|_| probes.is_whole)?;
         let cache = CACHE.get()?;
         let mut first_unused = FIRST_UNUSED.try_lock()?;
-        if GENERATION.load(Relaxed) != self.generation {
+        if GENERATION.get() != self.generation {
             return None;
         }
         let node = *first_unused;
         if node + HEADER + rest.len() > PLACES {
-            empty(cache);
-            *first_unused = BUCKETS;
+            if IS_NEVER_EMPTIED.get() == 0 {
+                empty(cache);
+                *first_unused = BUCKETS;
+            }
             return None;
         }
         *first_unused += HEADER + rest.len();
-        let head = &cache[bucket(self.key)];
+        let head = &cache[bucket(self.key.0, self.key.1)];
         let summary = head.load(Relaxed) << (64 - PLACE_BITS)
             | (rest.len() as u64) << StackId::BITS
             | u64::from(id.bits());
@@ -183,6 +195,6 @@ fn empty(cache: &[AtomicU64]) {
     cache[..BUCKETS].iter().for_each(|head| head.store(0, Relaxed));
     // A search that began before this sees the change at its end; one that begins after it finds
     // no old node. The old nodes stay whole until then.
-    GENERATION.fetch_add(1, Release);
+    GENERATION.add(1);
     fence(Release);
 }

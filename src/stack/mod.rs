@@ -11,7 +11,7 @@ pub use outermost::{caller, outermost, outermost_of, walk_up};
 use unwind::Stack;
 
 use crate::base::{List, RawLock};
-use crate::config::MAX_CONTEXT;
+use crate::config::{self, MAX_CONTEXT};
 use crate::sys;
 use crate::thread::{self, StackState};
 
@@ -52,9 +52,28 @@ pub fn capture(stacks: &StackState, context_size: usize) -> StackId {
                 Ok(id) => id,
                 Err(miss) => thread::on_side_stack_in_debug(|| unwind(stack, context_size, miss)),
             };
+        } else if stacks.has_room_elsewhere() {
+            // SAFETY: this frame outlasts the capture.
+            return unsafe { capture_on_coroutine(start, context_size) };
         }
     }
     capture_elsewhere(stacks, context_size)
+}
+
+/// The stack ends where the coroutine began, as a thread's does. A plain rule may name a frame of the
+/// code that resumed it, so with such a rule the platform's unwinder goes on to that.
+///
+/// # Safety
+/// The frame at `start` is live.
+#[inline(never)]
+unsafe fn capture_on_coroutine(start: sys::Position, context_size: usize) -> StackId {
+    if config::rules().iter().any(|rule| rule.site().is_none()) || !cache::stop_emptying() {
+        return capture_slowly(context_size);
+    }
+    // SAFETY: the caller's promise is passed on, and the cache is never emptied again.
+    let stack = unsafe { Stack::unbounded(start) };
+    cache::find(stack)
+        .unwrap_or_else(|miss| thread::on_side_stack(|| unwind(stack, context_size, miss)))
 }
 
 #[inline(never)]
@@ -74,7 +93,13 @@ fn unwind(stack: Stack, context_size: usize, miss: Option<cache::Miss>) -> Stack
     else {
         return StackId::NONE;
     };
-    if stack.walk(&mut frames, |read| probes.add(read)).is_none() {
+    let is_whole = stack.walk(&mut frames, |read| probes.add(read)).is_some();
+    // A signal's frame, which no simple rule describes either, is not where a stack begins.
+    let is_in_program =
+        |&address: &usize| sys::is_permanent_code(address) && !sys::is_signal_return(address);
+    let has_ended =
+        is_whole || (stack.is_unbounded() && frames.0.last().is_some_and(is_in_program));
+    if !has_ended {
         return capture_slowly(context_size);
     }
     let id = intern(&frames.0);

@@ -6,6 +6,9 @@ use super::Frames;
 use super::rules::rule_for;
 use crate::sys::{self, Position, Rule};
 
+/// As far as a probe can reach. It is odd, and so is no real stack's last offset.
+const UNBOUNDED: usize = (512 << 10) - 1;
+
 /// The live part of the current thread's stack.
 #[derive(Clone, Copy)]
 pub struct Stack {
@@ -21,11 +24,24 @@ impl Stack {
     /// `bounds` is the current thread's stack, and the frame at `start` is live while this is used.
     #[inline(always)]
     pub unsafe fn above(start: Position, bounds: Range<usize>) -> Option<Self> {
-        let last = bounds.end.saturating_sub(size_of::<usize>());
-        if start.stack_pointer < bounds.start || start.stack_pointer > last {
+        let first_word_end = start.stack_pointer + size_of::<usize>();
+        if start.stack_pointer < bounds.start || first_word_end > bounds.end {
             return None;
         }
-        Some(Self { start, last_offset: last - start.stack_pointer })
+        Some(Self { start, last_offset: bounds.end - first_word_end })
+    }
+
+    /// For a stack whose end is not known. As in any unwinder, the rules of its frames are trusted.
+    ///
+    /// # Safety
+    /// The frame at `start` is live while this is used, and only words are read to which the rules of
+    /// the frames before have led.
+    pub unsafe fn unbounded(start: Position) -> Self {
+        Self { start, last_offset: UNBOUNDED }
+    }
+
+    pub fn is_unbounded(&self) -> bool {
+        self.last_offset == UNBOUNDED
     }
 
     #[inline(always)]

@@ -66,8 +66,8 @@ pub use platform::{
 
 // For the scan.
 pub use platform::{
-    HAS_SCAN, HeldHeap, MALLOC_POINTS_AT_BLOCKS, MemoryMap, Reader, World, call_on_stack,
-    is_sandboxed, visit_nearby_roots,
+    HAS_SCAN, HeldHeap, KNOWS_FREE_CHUNKS, MALLOC_POINTS_AT_BLOCKS, MemoryMap, Reader, World,
+    call_on_stack, is_readable, is_sandboxed, visit_nearby_roots,
 };
 
 // For knowing a thread's name, its stack, and when its start is over.
@@ -80,7 +80,9 @@ pub use platform::{
 pub use platform::{catch_faults, make_inaccessible, max_mappings, placed, prefer_huge_pages};
 
 // For the fast unwinder.
-pub use platform::{HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, read_rule};
+pub use platform::{
+    HAS_RULES, code_version, is_permanent_code, is_signal_return, lacks_unwind_table, read_rule,
+};
 
 // For modules, statics and types in reports.
 pub use platform::{Image, module_of, program_thread_locals};
@@ -96,8 +98,8 @@ pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 pub use backoff::Backoff;
 pub use context::{Context, Frame, RootFrame, ThreadView};
 pub use cpu::{
-    Position, clear_scratch_registers, code_address, load_word, skip_matching_probes,
-    stack_pointer, untagged,
+    Position, Word, clear_scratch_registers, code_address, load_word, order_for_the_compiler,
+    order_loads, skip_matching_probes, stack_pointer, store_relaxed, untagged,
 };
 pub use file_lock::lock_for_replacing;
 #[allow(unused_imports, reason = "the portable layer may use std's threads")]

@@ -20,6 +20,10 @@ pub fn lacks_unwind_table(_: usize) -> bool {
     false
 }
 
+pub fn is_signal_return(_: usize) -> bool {
+    false
+}
+
 pub fn may_unwind() -> bool {
     true
 }

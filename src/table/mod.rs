@@ -4,20 +4,21 @@
 //! hot table, and threads with arenas of their own seldom meet.
 
 mod record;
+mod slots;
 
+use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hashbrown::HashTable;
+use parking_lot::lock_api::RawMutex;
 pub use record::{Flags, Record};
+use slots::Slots;
 
-use crate::base::{List, Mutex, OutOfMemory, Private, Rank, RawLock, mutex};
-use crate::thread;
+use crate::base::{List, Mutex, Rank, RawLock, mutex};
 
 pub const REGION_BITS: u32 = 16;
 const SHARDS: usize = 4096;
-const SMALL_TABLE: usize = 448;
 const COUNT_BITS: u32 = 24;
 
 pub static TABLE: Table = Table::new();
@@ -38,12 +39,33 @@ pub struct Table {
     has_untracked_blocks: AtomicBool,
 }
 
+/// It is not a `Mutex`, whose guard takes several calls in a debug build.
 #[repr(align(64))]
-struct Aligned(Mutex<Shard>);
+struct Aligned {
+    lock: RawLock,
+    shard: UnsafeCell<Shard>,
+}
+
+// SAFETY: the shard is touched only under the lock.
+unsafe impl Sync for Aligned {}
+
+/// Evaluates `$work` with the shard, under its lock. Nothing under that lock unwinds.
+macro_rules! locked {
+    ($aligned:expr, $shard:ident => $work:expr) => {{
+        let aligned: &Aligned = $aligned;
+        aligned.lock.lock();
+        // SAFETY: the lock is held, and the reference ends with this block.
+        let $shard = unsafe { &mut *aligned.shard.get() };
+        let result = $work;
+        // SAFETY: it was locked above.
+        unsafe { aligned.lock.unlock() };
+        result
+    }};
+}
 
 /// All zeros at first, so that the table takes no room in the executable.
 struct Shard {
-    records: Option<HashTable<Record, Private>>,
+    records: Slots,
     // These leave out the tracker's own blocks.
     allocated_bytes: u64,
     allocated_blocks: u64,
@@ -54,150 +76,108 @@ struct Shard {
 
 const _: () = assert!(size_of::<Aligned>() == 64);
 
-/// hashbrown takes the bucket from the low bits and a tag from the high ones. Neighbours get
-/// neighbouring buckets, so that a run of allocations or frees goes through the table in order.
-#[inline(always)]
-fn hash(address: usize) -> u64 {
-    const MIX: u64 = 0x9E37_79B9_7F4A_7C15;
-    let address = address as u64;
-    let region_start = (address >> REGION_BITS).wrapping_mul(MIX) >> 32;
-    address.wrapping_mul(MIX) & (0x7F << 57) | (region_start + (address >> 4))
-}
-
-impl Shard {
-    #[inline(always)]
-    fn with_room(&mut self) -> Result<&mut HashTable<Record, Private>, OutOfMemory> {
-        let records = self.records.get_or_insert_with(|| HashTable::new_in(Private));
-        // A small table is kept half empty, so that its probes end in their first group.
-        let room = if records.len() < SMALL_TABLE { records.len() + 1 } else { 1 };
-        if records.capacity() - records.len() < room {
-            let grow = || records.try_reserve(room, |record| hash(record.address()));
-            thread::on_side_stack_in_debug(grow).map_err(|_| OutOfMemory)?;
-        }
-        Ok(records)
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().flatten()
-    }
-}
-
 impl Table {
     pub const fn new() -> Self {
         Self {
             shards: [const {
-                Aligned(mutex(
-                    Rank::TableShard,
-                    Shard { records: None, allocated_bytes: 0, allocated_blocks: 0, live: 0 },
-                ))
+                let shard = Shard {
+                    records: Slots::new(),
+                    allocated_bytes: 0,
+                    allocated_blocks: 0,
+                    live: 0,
+                };
+                Aligned { lock: RawLock::new(Rank::TableShard), shard: UnsafeCell::new(shard) }
             }; SHARDS],
             has_untracked_blocks: AtomicBool::new(false),
         }
     }
 
     #[inline(always)]
-    fn shard(&self, address: usize) -> &Mutex<Shard> {
+    fn shard(&self, address: usize) -> &Aligned {
         let region = address >> REGION_BITS;
         // Arenas start at multiples of 64 MiB; the second term keeps their first regions apart.
-        &self.shards[region.wrapping_add((region >> 10).wrapping_mul(492)) % SHARDS].0
+        &self.shards[(region + (region >> 10) * 492) & (SHARDS - 1)]
     }
 
+    /// Fails if there is no memory.
+    ///
     /// # Safety
     /// If this is [`TABLE`], the record's block stays allocated, as its flags describe it, until
     /// the record is removed. Scans read it.
     #[inline(always)]
-    pub unsafe fn insert(&self, record: Record) -> Result<(), OutOfMemory> {
-        let mut shard = self.shard(record.address()).lock();
-        // Unlike `insert_unique`, this is inlined, so the record goes from registers to its bucket.
-        shard
-            .with_room()?
-            .entry(hash(record.address()), |_| false, |r| hash(r.address()))
-            .insert(record);
-        if !record.flags().any(Flags::INTERNAL) {
-            let shard = &mut *shard;
-            shard.allocated_bytes = shard.allocated_bytes.wrapping_add(record.size() as u64);
-            shard.allocated_blocks += 1;
-            shard.live = shard.live.wrapping_add((record.size() as u64) << COUNT_BITS | 1);
-        }
-        Ok(())
+    #[must_use]
+    pub unsafe fn insert(&self, record: Record) -> bool {
+        locked!(self.shard(record.address()), shard => {
+            let is_inserted = shard.records.insert(record);
+            if is_inserted && !record.flags().any(Flags::INTERNAL) {
+                let size = record.size() as u64;
+                shard.allocated_bytes = shard.allocated_bytes.wrapping_add(size);
+                shard.allocated_blocks += 1;
+                shard.live = shard.live.wrapping_add(size << COUNT_BITS | 1);
+            }
+            is_inserted
+        })
     }
 
     #[inline(always)]
     pub fn remove(&self, address: usize) -> Option<Record> {
-        let mut shard = self.shard(address).lock();
-        let entry = shard.records.as_mut()?.find_entry(hash(address), |r| r.address() == address);
-        let record = entry.ok()?.remove().0;
-        if !record.flags().any(Flags::INTERNAL) {
-            shard.live = shard.live.wrapping_sub((record.size() as u64) << COUNT_BITS | 1);
-        }
-        Some(record)
+        locked!(self.shard(address), shard => {
+            let removed = shard.records.remove(address);
+            if let Some(record) = &removed {
+                if !record.flags().any(Flags::INTERNAL) {
+                    shard.live = shard.live.wrapping_sub((record.size() as u64) << COUNT_BITS | 1);
+                }
+            }
+            removed
+        })
     }
 
     #[inline]
     pub fn get(&self, address: usize) -> Option<Record> {
-        let shard = self.shard(address).lock();
-        shard.records.as_ref()?.find(hash(address), |r| r.address() == address).copied()
+        locked!(self.shard(address), shard => match shard.records.find(address) {
+            Some(record) if address != 0 => Some(*record),
+            _ => None,
+        })
     }
 
     /// Runs `work` if these are exactly the bytes of a block, which cannot be freed meanwhile.
     pub fn hold(&self, bytes: Range<usize>, work: &mut dyn FnMut()) {
-        let shard = self.shard(bytes.start).lock();
-        let is_it = |record: &Record| record.range() == bytes;
-        if shard.records.as_ref().is_some_and(|all| all.find(hash(bytes.start), is_it).is_some()) {
-            work();
-        }
+        locked!(self.shard(bytes.start), shard => {
+            shard.records.find(bytes.start).filter(|it| bytes.start != 0 && it.range() == bytes).map(|_| work())
+        });
     }
 
     /// Shrinks the shards of `addresses` if they are mostly empty. Fresh addresses wander through
     /// all the shards, and each would otherwise stay as large as it ever was.
     #[cold]
     pub fn trim(&self, addresses: Range<usize>) {
-        let rehash = |record: &Record| hash(record.address());
         for address in addresses.step_by(1 << REGION_BITS) {
-            let mut shard = self.shard(address).lock();
-            let is_sparse = |all: &&mut HashTable<_, _>| all.capacity() > 8 * all.len() + 16;
-            let Some(records) = shard.records.as_mut().filter(is_sparse) else { continue };
-            // `shrink_to_fit` would abort if there were no memory.
-            let mut smaller = HashTable::new_in(Private);
-            if smaller.try_reserve(records.len(), rehash).is_ok() {
-                records
-                    .iter()
-                    .for_each(|record| _ = smaller.insert_unique(rehash(record), *record, rehash));
-                *records = smaller;
-            }
+            locked!(self.shard(address), shard => shard.records.trim());
         }
     }
 
     /// Adds `IGNORED` or `REPORTED`. Does nothing if the block has been freed since `record` was
     /// read.
     pub fn add_flags(&self, record: &Record, flags: Flags) {
-        let address = record.address();
-        let is_same = |other: &Record| other.address() == address && other.id == record.id;
-        let mut shard = self.shard(address).lock();
-        if let Some(record) =
-            shard.records.as_mut().and_then(|all| all.find_mut(hash(address), is_same))
-        {
-            record.add_flags(flags.only(Flags::IGNORED | Flags::REPORTED));
-        }
+        locked!(self.shard(record.address()), shard => {
+            let found = shard.records.find(record.address()).filter(|other| other.id == record.id);
+            found.map(|found| found.add_flags(flags.only(Flags::IGNORED | Flags::REPORTED)))
+        });
     }
 
     /// The block that `address` points into, or to the end of. A miss, or a large block, searches
     /// the whole table.
     pub fn containing(&self, address: usize) -> Option<Record> {
-        let is_owner = |record: &Record| address.wrapping_sub(record.address()) <= record.size();
+        let is_owner = |record: &&Record| address.wrapping_sub(record.address()) <= record.size();
         let near = [address, address.saturating_sub(1 << REGION_BITS)].map(|a| self.shard(a));
-        let mut shards = near.into_iter().chain(self.shards.iter().map(|shard| &shard.0));
-        self.get(address)
-            .or_else(|| shards.find_map(|s| s.lock().iter().find(|r| is_owner(r)).copied()))
+        let search = |it| locked!(it, shard => shard.records.iter().find(is_owner).copied());
+        self.get(address).or_else(|| near.into_iter().chain(&self.shards).find_map(search))
     }
 
     /// Visits each shard's records under its lock, which keeps their blocks allocated.
     pub fn visit_shards(&self, mut visit: impl FnMut(&mut dyn Iterator<Item = &Record>)) {
-        for shard in &self.shards {
-            let shard = shard.0.lock();
-            if let Some(records) = &shard.records {
-                visit(&mut records.iter());
-            }
+        for it in &self.shards {
+            locked!(it, shard => (shard.records.len() != 0).then(|| visit(&mut shard.records.iter())));
         }
     }
 
@@ -210,24 +190,22 @@ impl Table {
     }
 
     pub fn visit_shard(&self, shard: usize, visit: impl FnMut(&Record)) {
-        self.shards[shard].0.lock().iter().for_each(visit);
+        locked!(&self.shards[shard], shard => shard.records.iter().for_each(visit));
     }
 
     pub fn totals(&self) -> Totals {
-        self.shards.iter().fold(Totals::default(), |sum, shard| {
-            let shard = shard.0.lock();
-            Totals {
+        self.shards.iter().fold(Totals::default(), |sum, it| {
+            locked!(it, shard => Totals {
                 live_bytes: sum.live_bytes + (shard.live >> COUNT_BITS),
                 live_blocks: sum.live_blocks + shard.live % (1 << COUNT_BITS),
                 bytes: sum.bytes.wrapping_add(shard.allocated_bytes),
                 blocks: sum.blocks + shard.allocated_blocks,
-            }
+            })
         })
     }
 
     pub fn len(&self) -> usize {
-        let length = |shard: &Aligned| shard.0.lock().records.as_ref().map_or(0, HashTable::len);
-        self.shards.iter().map(length).sum()
+        self.shards.iter().map(|it| locked!(it, shard => shard.records.len())).sum()
     }
 
     /// Notes that the table no longer matches the heap, for good.
@@ -242,7 +220,7 @@ impl Table {
 }
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    let shards = TABLE.shards.iter().map(|shard| RawLock::of(&shard.0));
+    let shards = TABLE.shards.iter().map(|shard| &shard.lock);
     [RawLock::of(&REGIONS)].into_iter().chain(shards)
 }
 
@@ -275,7 +253,7 @@ mod tests {
             assert_eq!((record.address(), record.layout()), (address, layout));
             assert_eq!((record.flags(), record.stack()), (Flags::CHECKED, stack));
             // SAFETY: no scan reads this table.
-            unsafe { TABLE.insert(record) }.unwrap();
+            assert!(unsafe { TABLE.insert(record) });
             model.insert(address, record);
             if step % 100 == 0 {
                 TABLE.trim(address..address + 1);

@@ -75,24 +75,53 @@ impl Record {
         stack: StackId,
         id: AllocId,
     ) -> Option<Self> {
-        let (address, size) = (address as u64, layout.size() as u64);
-        if address >> (64 - ADDRESS_SHIFT) | size >> (64 - SIZE_SHIFT) != 0 {
-            return None;
+        let fits = Self::can_hold(address, layout.size());
+        if fits {
+            Some(Self::pack(address, layout.size(), layout.align(), flags, stack, id))
+        } else {
+            None
         }
-        let align = layout.align().trailing_zeros() as u64;
-        Some(Self {
-            address_flags_align: address << ADDRESS_SHIFT | flags.0 as u64 | align,
-            size_stack: size << SIZE_SHIFT | stack.bits() as u64,
-            id,
-        })
     }
 
-    pub fn can_hold(layout: Layout) -> bool {
-        layout.size() as u64 >> (64 - SIZE_SHIFT) == 0
+    /// The result is of use only if it [can hold](Self::can_hold) the block. `align` is a layout's.
+    #[inline(always)]
+    pub fn pack(
+        address: usize,
+        size: usize,
+        align: usize,
+        flags: Flags,
+        stack: StackId,
+        id: AllocId,
+    ) -> Self {
+        Self {
+            address_flags_align: (address as u64) << ADDRESS_SHIFT
+                | flags.0 as u64
+                | align.trailing_zeros() as u64,
+            size_stack: (size as u64) << SIZE_SHIFT | stack.bits() as u64,
+            id,
+        }
+    }
+
+    /// Whether it has no flag, and this layout.
+    #[inline(always)]
+    pub fn is_plain(&self, size: usize, align: usize) -> bool {
+        self.address_flags_align as u16 == align.trailing_zeros() as u16
+            && self.size_stack >> SIZE_SHIFT == size as u64
+    }
+
+    /// Makes its address 0, which no block has.
+    #[inline(always)]
+    pub(super) fn erase(&mut self) {
+        self.address_flags_align = 0;
     }
 
     #[inline(always)]
-    pub fn to_words(self) -> [u64; 3] {
+    pub fn can_hold(address: usize, size: usize) -> bool {
+        address as u64 >> (64 - ADDRESS_SHIFT) | size as u64 >> (64 - SIZE_SHIFT) == 0
+    }
+
+    #[inline(always)]
+    pub fn words(&self) -> [u64; 3] {
         [
             self.address_flags_align,
             self.size_stack,
@@ -133,8 +162,7 @@ impl Record {
 
     #[inline(always)]
     pub fn layout(&self) -> Layout {
-        // SAFETY: both constructors make sure that these are a valid layout's.
-        unsafe { Layout::from_size_align_unchecked(self.size(), self.align()) }
+        Layout::from_size_align(self.size(), self.align()).unwrap_or(Layout::new::<()>())
     }
 
     pub fn range(&self) -> Range<usize> {

@@ -1,8 +1,9 @@
 //! How much is allocated, counted without a contended word.
 
-use std::cell::Cell;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::Cell;
 
 /// A thread publishes its count when it is this far from zero.
 const SLACK: i64 = 64 << 10;

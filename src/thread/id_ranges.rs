@@ -5,10 +5,11 @@
 //! those.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::ThreadLabel;
 use crate::base::{List, Mutex, OutOfMemory, Rank, Words, mutex};
+use crate::sys::Word;
 
 /// Unused id ranges are collected once there are this many, or twice as many as were kept last
 /// time.
@@ -24,11 +25,16 @@ static LIVE: Words = Words::new();
 
 /// Numbers are handed out in batches, so they cannot tell which of two threads' blocks is older.
 /// The epoch can, across a checkpoint or a fork.
-pub static EPOCH: AtomicU64 = AtomicU64::new(0);
+static EPOCH: Word = Word::new(0);
+
+#[inline(always)]
+pub fn epoch() -> u64 {
+    EPOCH.get() as u64
+}
 
 /// Returns an epoch that every later allocation has or exceeds, and no earlier one has.
 pub fn advance_epoch() -> u64 {
-    EPOCH.fetch_add(1, SeqCst) + 1
+    EPOCH.add(1) as u64 + 1
 }
 
 static FIRST_OWN_EPOCH: AtomicU64 = AtomicU64::new(0);

@@ -1,6 +1,5 @@
 //! A thread's start and end.
 
-use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +8,8 @@ use super::local::{local, release_local};
 use super::{
     AllocId, HOOKS, ID_RANGES, Local, MayAllocate, Mode, Origin, ThreadEntry, ThreadLabel, registry,
 };
-use crate::{base, sys};
+use crate::base::{self, Cell};
+use crate::sys;
 
 /// std's start of a thread takes fewer allocations than this.
 const MAX_STARTING: u8 = 8;
@@ -207,7 +207,7 @@ fn clear_dead_stack() {
 
 /// Makes `word` a [`ThreadEntry::tombstone`], and returns its address.
 fn write_tombstone(word: &Cell<usize>) -> usize {
-    let address = word.as_ptr().expose_provenance();
+    let address = std::ptr::from_ref(word).expose_provenance();
     std::hint::black_box(word).set(!address);
     address
 }

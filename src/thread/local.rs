@@ -1,6 +1,5 @@
 //! All of one thread's state, grouped by the part of the tracker that owns it.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
 
 use super::byte_counter::ByteCounter;
@@ -8,7 +7,8 @@ use super::lifecycle::Identity;
 use super::numbering::IdCursor;
 use super::sampler::Sampler;
 use super::side_stack::StackState;
-use crate::base;
+use crate::base::{self, Cell};
+use crate::sys;
 
 /// How many bytes of fresh addresses a thread gets when it starts, and again with each check.
 pub const FRESH_CREDIT: usize = 1 << 20;
@@ -46,6 +46,8 @@ pub struct HeapState {
     /// Whether it is resizing a block, which has no record meanwhile.
     pub is_in_realloc: Cell<bool>,
     pub frees: Cell<u64>,
+    /// Which quarantine it uses.
+    pub quarantine: Cell<usize>,
     /// Allocations since the last one that got a guard page.
     pub unpaged_run: Cell<u64>,
     /// While some is left, the thread's blocks get fresh addresses outside checks too.
@@ -74,6 +76,7 @@ impl Local {
                 is_in_inner: Cell::new(false),
                 is_in_realloc: Cell::new(false),
                 frees: Cell::new(0),
+                quarantine: Cell::new(0),
                 unpaged_run: Cell::new(0),
                 fresh_credit: Cell::new(FRESH_CREDIT),
             },
@@ -84,8 +87,22 @@ impl Local {
         }
     }
 
+    /// The optimiser takes it that `malloc` reads none of our memory, and would drop these stores.
+    #[inline(always)]
+    pub fn enter_inner(&self) {
+        self.heap.is_in_inner.set(true);
+        sys::order_for_the_compiler();
+    }
+
+    #[inline(always)]
+    pub fn leave_inner(&self) {
+        sys::order_for_the_compiler();
+        self.heap.is_in_inner.set(false);
+    }
+
     /// Runs `work`, which takes the tracker's locks. A signal handler that allocates meanwhile sees
     /// the mode, and does not wait for those locks.
+    #[inline]
     pub fn busy<T>(&self, work: impl FnOnce() -> T) -> T {
         self.in_mode(Mode::Busy, work)
     }
@@ -93,6 +110,7 @@ impl Local {
     fn in_mode<T>(&self, mode: Mode, work: impl FnOnce() -> T) -> T {
         struct Restore<'a>(&'a Cell<Mode>, Mode);
         impl Drop for Restore<'_> {
+            #[inline(always)]
             fn drop(&mut self) {
                 self.0.set(self.1);
             }

@@ -1,13 +1,12 @@
 //! Gives each of a thread's allocations its number, and its check.
 
-use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::id_ranges::{self, EPOCH, IdRanges};
+use super::id_ranges::{self, IdRanges};
 use super::lifecycle::Phase;
 use super::{AllocId, CheckId, FRESH_CREDIT, HOOKS, ID_RANGES, Local, Mode, Origin};
-use crate::base::OutOfMemory;
+use crate::base::{Cell, OutOfMemory};
 
 /// One shared counter would be a contended cache line, so threads take numbers in batches. Batches
 /// grow, so that a thread opens few id ranges however long it runs.
@@ -49,21 +48,22 @@ impl Local {
         self.ids.is_checked.get()
     }
 
-    /// Numbers an allocation, and counts it if it is under a check. The mode is `Busy`.
+    /// Numbers an allocation, and counts it if it is under a check. The mode is `Busy`. If there is no
+    /// memory, the number is 0.
     #[inline(always)]
-    pub fn next_id(&self) -> Option<(AllocId, u64)> {
+    pub fn next_id(&self) -> (AllocId, u64) {
         invariant!(self.mode.get() == Mode::Busy, "an id is taken outside the mode Busy");
-        if self.ids.next.get().offset == self.ids.limit.get()
-            || self.ids.epoch.get() != EPOCH.load(Relaxed)
-        {
-            super::on_side_stack(|| self.renew()).ok()?;
+        let is_spent = self.ids.next.get().offset == self.ids.limit.get()
+            || self.ids.epoch.get() != id_ranges::epoch();
+        if is_spent && super::on_side_stack(|| self.renew()).is_err() {
+            return (AllocId::NONE, 0);
         }
         let id = self.ids.next.get();
         self.ids.next.set(AllocId { offset: id.offset + 1, ..id });
         if self.is_checked() {
             id_ranges::count_allocation(id);
         }
-        Some((id, self.ids.first_number.get() + id.offset as u64))
+        (id, self.ids.first_number.get() + id.offset as u64)
     }
 
     pub(super) fn next_number(&self) -> u64 {
@@ -90,7 +90,7 @@ impl Local {
             let longer = u32::try_from(first + batch - self.ids.first_number.get()).ok();
             let goes_on = first == number && self.identity.phase.get() == Phase::Running;
             if let Some(limit) =
-                longer.filter(|_| goes_on && self.ids.epoch.get() == EPOCH.load(Relaxed))
+                longer.filter(|_| goes_on && self.ids.epoch.get() == id_ranges::epoch())
             {
                 self.ids.limit.set(limit);
                 return Ok(());
@@ -110,7 +110,7 @@ impl Local {
         let phase = self.identity.phase.get();
         let is_starting = matches!(phase, Phase::Starting { .. });
         let ordinal = if is_starting { 0 } else { self.next_ordinal() };
-        let epoch = EPOCH.load(Relaxed);
+        let epoch = id_ranges::epoch();
         let mut ranges = ID_RANGES.lock();
         // An ended thread's last id range may have been swept, and its index given to another.
         let current = Some(self.ids.next.get()).filter(|_| phase != Phase::Ended);
@@ -189,7 +189,7 @@ fn ids_give_back_each_allocations_number_ordinal_and_check() {
                 0 => checks.push(local.begin_check().unwrap()),
                 1 if checks.len() > 1 => local.end_check(checks.pop().unwrap()),
                 2 => _ = super::advance_epoch(),
-                _ => made.push((local.busy(|| local.next_id()).unwrap(), checks.len())),
+                _ => made.push((local.busy(|| local.next_id()), checks.len())),
             }
             // A block passes to the check around its own when that ends.
             made.iter_mut()

@@ -1,18 +1,29 @@
 //! Chooses the allocations that get a stack.
 
-use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::Cell;
 use crate::config::Options;
 
 pub struct Sampler {
     allocations_left: Cell<u64>,
     bytes_left: Cell<u64>,
     random: Cell<u64>,
+    /// In the production mode: the bytes until the next sample. It is 0 or less when that is due.
+    countdown: Cell<i64>,
+    has_gap: Cell<bool>,
 }
 
 impl Sampler {
     pub const fn new() -> Self {
-        Self { allocations_left: Cell::new(0), bytes_left: Cell::new(0), random: Cell::new(0) }
+        Self {
+            allocations_left: Cell::new(0),
+            bytes_left: Cell::new(0),
+            random: Cell::new(0),
+            countdown: Cell::new(0),
+            has_gap: Cell::new(false),
+        }
     }
 
     /// `number` seeds the choice, so that it differs between threads but repeats between runs.
@@ -44,6 +55,41 @@ impl Sampler {
         }
         self.bytes_left.set(self.bytes_left.get().saturating_sub(size));
         self.bytes_left.get() == 0
+    }
+
+    #[inline(always)]
+    pub fn count_down(&self, size: usize) -> bool {
+        self.countdown.set(self.countdown.get().wrapping_sub(size as i64));
+        self.is_due()
+    }
+
+    #[inline(always)]
+    pub fn is_due(&self) -> bool {
+        self.countdown.get() <= 0
+    }
+
+    /// For a block that cannot be recorded. If it has ended the countdown, the next block draws anew.
+    pub fn skip(&self) {
+        if self.is_due() {
+            self.countdown.set(0);
+            self.has_gap.set(false);
+        }
+    }
+
+    /// Starts the next countdown. Returns whether the block of this `size`, which has ended the last
+    /// one, is a sample. A thread's first countdown is drawn only now.
+    pub fn renew(&self, mean: u64, size: usize) -> bool {
+        static SEED: AtomicU64 = AtomicU64::new(0);
+        let gap = || self.next_gap(mean).min(i64::MAX as u64) as i64;
+        if self.random.get() == 0 {
+            let place = (&raw const SEED).addr() as u64;
+            self.random.set(
+                SEED.fetch_add(1, Relaxed).wrapping_add(place).wrapping_mul(0xD6E8_FEB8_6659_FD93),
+            );
+        }
+        let is_sampled = self.has_gap.replace(true) || gap() <= size as i64;
+        self.countdown.set(gap());
+        is_sampled
     }
 
     #[cold]

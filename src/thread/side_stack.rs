@@ -3,16 +3,17 @@
 //! That stack may be nearly full. It may also be a coroutine's, cut from a local array, so that
 //! what seems to be room below it is live frames. So only small frames are ever pushed there.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::Mode;
-use crate::base::SideStack;
+use crate::base::{Cell, SideStack};
 use crate::sys::{self, Position};
 
 /// With less than this left of a thread's stack, even the allocator's usual path moves off it.
 const RESERVE: usize = 32 << 10;
+/// No platform has smaller pages.
+const PAGE: usize = 4096;
 
 /// Where a thread has left the program's stack, and for which.
 #[derive(Clone, Copy)]
@@ -34,12 +35,20 @@ pub struct StackState {
     bounds: Cell<(usize, usize)>,
     /// The lowest stack pointer that leaves [`RESERVE`], and how far above it the stack ends.
     roomy: Cell<(usize, usize)>,
+    /// Pages of other stacks, such as coroutines', below which there was memory. They are inverted,
+    /// since such a stack may be a block.
+    roomy_pages: [Cell<usize>; 16],
     switch: Cell<Option<Switch>>,
 }
 
 impl StackState {
     pub const fn new() -> Self {
-        Self { bounds: Cell::new((0, 0)), roomy: Cell::new((0, 0)), switch: Cell::new(None) }
+        Self {
+            bounds: Cell::new((0, 0)),
+            roomy: Cell::new((0, 0)),
+            roomy_pages: [const { Cell::new(0) }; 16],
+            switch: Cell::new(None),
+        }
     }
 
     #[inline(always)]
@@ -61,6 +70,30 @@ impl StackState {
     pub fn has_room(&self) -> bool {
         let (start, length) = self.roomy.get();
         sys::stack_pointer().wrapping_sub(start) < length
+    }
+
+    /// Whether the allocator's usual path may run here, on a stack that is not the thread's own.
+    /// Optimised, that path needs little more of it than a switch of stacks does.
+    #[inline(always)]
+    pub fn has_room_elsewhere(&self) -> bool {
+        let page = sys::stack_pointer() / PAGE;
+        self.roomy_pages[page % self.roomy_pages.len()].get() == !page
+    }
+
+    /// Finds out whether [`Self::has_room_elsewhere`] holds here.
+    #[inline(always)]
+    pub fn look_for_room(&self) {
+        let (here, own) = (sys::stack_pointer(), self.bounds());
+        let is_elsewhere =
+            own.start != own.end && (here < own.start.saturating_sub(RESERVE) || here >= own.end);
+        let is_worth_it =
+            sys::HAS_RULES && !cfg!(debug_assertions) && is_elsewhere && self.switch().is_none();
+        if is_worth_it && (1..=2).all(|pages| sys::is_readable((here - pages * PAGE) & !7)) {
+            // The caller's frame may lie on the next page.
+            for page in [here / PAGE, here / PAGE + 1] {
+                self.roomy_pages[page % self.roomy_pages.len()].set(!page);
+            }
+        }
     }
 
     /// `None` unless the thread is on a side stack.

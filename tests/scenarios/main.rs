@@ -26,6 +26,7 @@ mod leaks;
 mod options;
 #[cfg(target_os = "linux")]
 mod pages;
+mod production;
 mod roots;
 #[cfg(target_os = "linux")]
 mod sandboxes;
@@ -72,6 +73,7 @@ fn main() -> ExitCode {
         options::TESTS,
         #[cfg(target_os = "linux")]
         pages::TESTS,
+        production::TESTS,
         roots::TESTS,
         #[cfg(target_os = "linux")]
         sandboxes::TESTS,

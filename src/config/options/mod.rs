@@ -118,7 +118,16 @@ enum Dialect<'a> {
 impl Options {
     /// Whether only some blocks get a stack.
     pub(crate) fn samples(&self) -> bool {
-        self.stacks && (self.sample_every != 1 || self.sample_bytes != 0)
+        (self.stacks || !self.record_all) && (self.sample_every != 1 || self.sample_bytes != 0)
+    }
+
+    /// How many blocks a sampled one of this size stands for. The inverse of its chance leaves no bias.
+    pub(crate) fn weight_of(&self, size: usize) -> f64 {
+        let chance = match self.sample_bytes {
+            0 => 1.0,
+            mean => -(-(size.max(1) as f64) / mean as f64).exp_m1(),
+        };
+        self.sample_every as f64 / chance
     }
 
     pub(crate) fn reads_types(&self) -> bool {
@@ -249,6 +258,17 @@ impl Options {
         if let Some(text) = sys::trusted_variable(LEAKHOUND) {
             self.apply(text.leak(), &mut Dialect::Own, 0)
                 .map_err(|problem| OptionError { source: "LEAKHOUND_OPTIONS", problem })?;
+        }
+        if !self.record_all {
+            let has_lists = !self.break_alloc.is_empty() || !self.fail_alloc.is_empty();
+            if self.debug_heap || self.guard_pages != 0 || has_lists || self.sample_every != 1 {
+                let expected = "1, since debug_heap, guard_pages, break_alloc, fail_alloc and sample_every need every block";
+                return Err(OptionError {
+                    source: "options",
+                    problem: Problem::OutOfRange { name: "record_all", expected },
+                });
+            }
+            self.sample_bytes = if self.sample_bytes == 0 { 512 << 10 } else { self.sample_bytes };
         }
         self.fill.get_or_insert(self.format == Format::Crt || self.debug_heap);
         self.stacks &= self.malloc_context_size != 0;

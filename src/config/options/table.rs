@@ -154,11 +154,15 @@ options! {
     /// Reports what has grown every so many seconds, from 0.1 up. 0 is off.
     report_interval: Duration = Duration::ZERO;
 
+    /// 0 is the production mode: only the blocks that `sample_bytes` chooses have a record. Live reports
+    /// give estimates, and there is no verdict on leaks.
+    record_all: bool = true;
     /// 0 records no stacks.
     stacks: bool = true;
     /// Records a stack for one allocation in N.
     sample_every: u64 = 1;
-    /// Records a stack for one allocated byte in N, at random. 0 is off.
+    /// Records a stack for one allocated byte in N, at random. 0 is off, or under `record_all=0`
+    /// is 524288.
     sample_bytes: u64 = 0;
     /// How many frames of a stack are kept, up to 256.
     malloc_context_size: usize = 64;

@@ -13,10 +13,13 @@ cfg_if::cfg_if! {
     }
 }
 
+mod word;
+
 pub use cpu::{
     clear_scratch_registers, code_address, is_under_valgrind, load_word, skip_matching_probes,
     stack_pointer, untagged,
 };
+pub use word::{Word, order_for_the_compiler, order_loads, store_relaxed};
 
 /// The number of one of Valgrind's client requests.
 #[allow(dead_code, reason = "some CPUs cannot ask")]

@@ -35,7 +35,8 @@ pub use thread::{
     stack_holds_thread_locals, thread_id,
 };
 pub use unwind::{
-    HAS_RULES, code_version, lacks_unwind_table, may_unwind, read_rule, visit_frames,
+    HAS_RULES, code_version, is_signal_return, lacks_unwind_table, may_unwind, read_rule,
+    visit_frames,
 };
 pub use world::World;
 
@@ -51,6 +52,8 @@ pub use super::unix::{
 pub struct HeldHeap(());
 
 pub const HAS_SCAN: bool = true;
+/// Whether a scan can leave out what the system's allocator has been given back.
+pub const KNOWS_FREE_CHUNKS: bool = cfg!(target_env = "gnu");
 /// glibc's bookkeeping points at chunk headers, which lie outside the blocks.
 pub const MALLOC_POINTS_AT_BLOCKS: bool = !cfg!(target_env = "gnu");
 

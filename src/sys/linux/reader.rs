@@ -73,6 +73,31 @@ impl Reader {
         }
     }
 
+    /// Passes on each stretch of `range` that may have been written. A long one comes in pieces.
+    pub fn visit_written(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
+        let (page_size, mut entries) = (sys::page_size(), [0; 8 * 2048]);
+        let (mut page, end_page) = (range.start / page_size, range.end.div_ceil(page_size));
+        while page < end_page {
+            let entries = &mut entries[..8 * (end_page - page).min(2048)];
+            if !self.pagemap.as_ref().is_some_and(|pagemap| pagemap.read_at(8 * page, entries)) {
+                return visit(range.start.max(page * page_size)..range.end);
+            }
+            let mut rest = &*entries;
+            while !rest.is_empty() {
+                let is_written = is_backed(&rest[..8]);
+                let pages =
+                    rest.chunks(8).take_while(|entry| is_backed(entry) == is_written).count();
+                if is_written {
+                    visit(
+                        range.start.max(page * page_size)
+                            ..range.end.min((page + pages) * page_size),
+                    );
+                }
+                (page, rest) = (page + pages, &rest[8 * pages..]);
+            }
+        }
+    }
+
     /// The first stretch of `range` that may have been written, or an empty one at its end.
     pub fn next_written(&self, range: Range<usize>) -> Range<usize> {
         let Some(pagemap) = &self.pagemap else { return range };

@@ -139,6 +139,13 @@ pub fn lacks_unwind_table(return_address: usize) -> bool {
         && Entry::of(return_address).and_then(covers) != Some(true)
 }
 
+/// Whether this is where a signal's handler returns to. The function is on the stack.
+pub fn is_signal_return(return_address: usize) -> bool {
+    // musl has no unwind data for that.
+    let is_marked = |entry: Entry| Some(entry.parse()?.2.is_signal_trampoline());
+    Entry::of(return_address).and_then(is_marked).unwrap_or(true)
+}
+
 fn simple_rule(entry: &Entry, return_address: usize) -> Option<Rule> {
     let (section, bases, fde) = entry.parse()?;
     if !fde.contains(return_address as u64 - 1) {

@@ -8,44 +8,30 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::super::linux::{libraries, modules};
 use super::Client;
 
-/// Defines the functions in the user's crate. Every library's calls then bind to them.
+/// Defines functions in the user's crate, to which every library's calls then bind. Each calls the one
+/// of its name in the module `$tracked`, whose `start` runs before `main`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __define_malloc {
-    () => {
+    ($tracked:path; $($name:ident($($argument:ident: $of:ty),*) $(-> $result:ty)?;)*) => {
         const _: () = {
-            use ::core::ffi::{c_int, c_void};
-            use $crate::__private::malloc as tracked;
+            use $tracked as tracked;
 
             #[used]
             #[unsafe(link_section = ".init_array")]
             static BEFORE_MAIN: extern "C" fn() = tracked::start;
 
-            $crate::__define_malloc! {
-                malloc(size: usize) -> *mut u8;
-                calloc(count: usize, size: usize) -> *mut u8;
-                realloc(block: *mut u8, size: usize) -> *mut u8;
-                free(block: *mut u8) -> ();
-                memalign(align: usize, size: usize) -> *mut u8;
-                aligned_alloc(align: usize, size: usize) -> *mut u8;
-                posix_memalign(result: *mut *mut u8, align: usize, size: usize) -> c_int;
-                valloc(size: usize) -> *mut u8;
-                pvalloc(size: usize) -> *mut u8;
-                malloc_usable_size(block: *mut u8) -> usize;
-                pthread_getattr_np(thread: usize, attributes: *mut c_void) -> c_int;
-                dlclose(library: *mut c_void) -> c_int;
-            }
+            $(
+                #[unsafe(no_mangle)]
+                #[inline(never)]
+                #[allow(unused_unsafe)]
+                unsafe extern "C" fn $name($($argument: $of),*) $(-> $result)? {
+                    // SAFETY: the contract of C's function is passed on.
+                    unsafe { tracked::$name($($argument),*) }
+                }
+            )*
         };
     };
-    ($($name:ident($($argument:ident: $of:ty),*) -> $result:ty;)*) => {$(
-        #[unsafe(no_mangle)]
-        #[inline(never)]
-        #[allow(unused_unsafe, clippy::unused_unit)]
-        unsafe extern "C" fn $name($($argument: $of),*) -> $result {
-            // SAFETY: the contract of C's function is passed on.
-            unsafe { tracked::$name($($argument),*) }
-        }
-    )*};
 }
 
 unsafe extern "C" {

@@ -7,7 +7,7 @@ use super::Client;
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __define_malloc {
-    () => {};
+    ($($functions:tt)*) => {};
 }
 
 pub fn prepare() {}

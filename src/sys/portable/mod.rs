@@ -27,7 +27,8 @@ use super::ShortName;
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
 pub use super::no_rules::{
-    HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, may_unwind, read_rule,
+    HAS_RULES, code_version, is_permanent_code, is_signal_return, lacks_unwind_table, may_unwind,
+    read_rule,
 };
 #[cfg(all(unix, not(miri)))]
 use super::unix as os;
@@ -35,6 +36,8 @@ use crate::sys::List;
 
 pub type ThreadId = usize;
 
+/// With no scan, nothing is a root.
+pub const KNOWS_FREE_CHUNKS: bool = true;
 pub const MALLOC_POINTS_AT_BLOCKS: bool = false;
 
 /// The thread that started the tracker.

@@ -34,8 +34,8 @@ impl Reader {
         false
     }
 
-    pub fn next_written(&self, range: Range<usize>) -> Range<usize> {
-        range
+    pub fn visit_written(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
+        visit(range);
     }
 }
 

@@ -114,8 +114,8 @@ impl Reader {
             } != 0
     }
 
-    pub fn next_written(&self, range: Range<usize>) -> Range<usize> {
-        range
+    pub fn visit_written(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
+        visit(range);
     }
 }
 

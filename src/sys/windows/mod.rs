@@ -29,10 +29,13 @@ pub use super::image::Image;
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
 pub use super::no_rules::{
-    HAS_RULES, code_version, is_permanent_code, lacks_unwind_table, may_unwind, read_rule,
+    HAS_RULES, code_version, is_permanent_code, is_signal_return, lacks_unwind_table, may_unwind,
+    read_rule,
 };
 
 pub const HAS_SCAN: bool = true;
+/// The heap does not list the free blocks of its front end.
+pub const KNOWS_FREE_CHUNKS: bool = false;
 /// The heap's lists of free blocks point at where the next block will start.
 pub const MALLOC_POINTS_AT_BLOCKS: bool = true;
 
