@@ -1,5 +1,5 @@
 //! Measures leakhound beside other checkers, as ratios from one run. It needs Linux and an idle
-//! machine. `cargo bench -- release`, `debug` or `costs` runs one part.
+//! machine. `cargo bench -- release`, `debug`, `production`, `c` or `costs` runs one part.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,6 +14,8 @@ struct Checker {
     name: &'static str,
     program: PathBuf,
     options: &'static str,
+    /// What `env` is given before the program: variables, or a command.
+    prefix: Vec<String>,
     /// A very slow checker runs this share of each workload, and its time is scaled back up.
     share: f64,
 }
@@ -50,7 +52,7 @@ fn build(
     let built = folder.join(host).join(if profile == "dev" { "debug" } else { profile });
     let program = built.join(format!("workloads-{feature}"));
     std::fs::copy(built.join("workloads"), &program).ok()?;
-    Some(Checker { name, program, options: "", share: 1.0 })
+    Some(Checker { name, program, options: "", prefix: Vec::new(), share: 1.0 })
 }
 
 struct Measured {
@@ -71,10 +73,15 @@ impl Checker {
         Self { name, options, ..self.clone() }
     }
 
+    fn under(&self, name: &'static str, prefix: &[&str]) -> Self {
+        Self { name, prefix: prefix.iter().map(|&word| word.to_owned()).collect(), ..self.clone() }
+    }
+
     fn run(&self, workload: &str, scale: f64) -> Measured {
         let mut command = Command::new("/usr/bin/time");
         command
-            .args(["-f", "%M"])
+            .args(["-f", "%M", "env"])
+            .args(&self.prefix)
             .arg(&self.program)
             .args([workload, &(scale * self.share).to_string()]);
         let start = Instant::now();
@@ -110,13 +117,13 @@ impl Checker {
 }
 
 /// Prints each checker's time as a multiple of the first one's. They take turns.
-fn compare(title: &str, checkers: &[Checker], scale: f64) {
+fn compare(title: &str, workloads: &[&str], checkers: &[Checker], scale: f64) {
     println!(
         "\n| {title} | {} | mean |\n|---{}|",
-        WORKLOADS.join(" | "),
-        "|--:".repeat(WORKLOADS.len() + 1)
+        workloads.join(" | "),
+        "|--:".repeat(workloads.len() + 1)
     );
-    let times = WORKLOADS.map(|workload| {
+    let times = Vec::from_iter(workloads.iter().map(|workload| {
         let rounds = [(); RUNS].map(|()| {
             Vec::from_iter(checkers.iter().map(|checker| checker.run(workload, scale).figure))
         });
@@ -126,14 +133,14 @@ fn compare(title: &str, checkers: &[Checker], scale: f64) {
             times[RUNS / 2]
         };
         Vec::from_iter((0..checkers.len()).map(median))
-    });
+    }));
     for (at, checker) in checkers.iter().enumerate().skip(1) {
-        let ratios = times.each_ref().map(|times| times[at] / times[0]);
+        let ratios = Vec::from_iter(times.iter().map(|times| times[at] / times[0]));
         let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
         println!(
             "| {} | {} | **{mean:.2}** |",
             checker.name,
-            ratios.map(|ratio| format!("{ratio:.1}")).join(" | ")
+            Vec::from_iter(ratios.iter().map(|ratio| format!("{ratio:.1}"))).join(" | ")
         );
     }
 }
@@ -151,17 +158,58 @@ fn release(system: &Checker, leakhound: &Checker) {
     checkers.extend(build("AddressSanitizer", "release", "", Some("address")));
     checkers
         .extend(build("dhat", "release", "dhat", None).map(|dhat| Checker { share: 0.02, ..dhat }));
-    compare("Release build", &checkers, 0.2);
+    compare("Release build", &WORKLOADS, &checkers, 0.2);
+}
+
+/// The workloads under `cargo leakhound exec`.
+fn preloaded(system: &Checker) -> Option<Checker> {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("command");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "-p", "cargo-leakhound", "--target-dir"]).arg(&folder);
+    let command = cargo.status().ok()?.success().then(|| folder.join("debug/cargo-leakhound"))?;
+    Some(system.under("`cargo leakhound exec`", &[command.to_str()?, "exec"]))
 }
 
 fn debug() {
+    let system = build("system", "dev", "", None);
     let checkers = [
-        build("system", "dev", "", None),
+        system.clone(),
         build("leakhound", "dev", "leakhound", None),
         build("leakhound, optimised", "dev-tuned", "leakhound", None),
+        system.as_ref().and_then(preloaded),
         build("LeakSanitizer", "dev", "", Some("leak")),
     ];
-    compare("Debug build", &Vec::from_iter(checkers.into_iter().flatten()), 0.01);
+    compare("Debug build", &WORKLOADS, &Vec::from_iter(checkers.into_iter().flatten()), 0.02);
+}
+
+/// jemalloc is the system's shared library, which is built with its profiler.
+fn production(system: &Checker, leakhound: &Checker) {
+    const JEMALLOC: &str = "LD_PRELOAD=libjemalloc.so.2";
+    let sampled = leakhound.with("`record_all=0`", "record_all=0 leak_check_at_exit=0");
+    compare("Over glibc", &WORKLOADS, &[system.clone(), sampled.clone()], 0.3);
+    if !Command::new("env").args([JEMALLOC, "true"]).output().is_ok_and(|run| run.stderr.is_empty())
+    {
+        return println!("libjemalloc.so.2 is not installed, and is left out");
+    }
+    let profiled = system.under("jemalloc's profiler", &[JEMALLOC, "MALLOC_CONF=prof:true"]);
+    let checkers =
+        [system.under("jemalloc", &[JEMALLOC]), sampled.under(sampled.name, &[JEMALLOC]), profiled];
+    compare("Over jemalloc", &WORKLOADS, &checkers, 0.3);
+}
+
+/// It needs libxml2 and SQLite as shared libraries.
+fn c() {
+    let checkers = [
+        build("system", "release", "c", None),
+        build("`track_malloc!`", "release", "leakhound,c", None),
+        build("LeakSanitizer", "release", "c", Some("leak")),
+    ];
+    compare(
+        "C libraries",
+        &["libxml", "sqlite"],
+        &Vec::from_iter(checkers.into_iter().flatten()),
+        0.3,
+    );
 }
 
 fn costs(system: &Checker, leakhound: &Checker) {
@@ -170,9 +218,9 @@ fn costs(system: &Checker, leakhound: &Checker) {
         run(workload, scale).peak_bytes - system.median_run(workload, scale).peak_bytes
     };
     println!("\n| Cost | Measured |\n|---|--:|");
+    let [alike, mixed] = ["keep", "keep_mixed"].map(|workload| extra_bytes(workload, 5.0) / 5e6);
     println!(
-        "| Memory for each of 5 million blocks, kept until the exit scan | {:.0} bytes |",
-        extra_bytes("keep", 5.0) / 5e6
+        "| Memory for each of 5 million blocks, with the exit scan: of 32 bytes, of 8 to 64 | {alike:.0}, {mixed:.0} bytes |"
     );
     println!(
         "| Memory for a gibibyte that is never touched, and the tracker itself | {:.1} MiB |",
@@ -189,6 +237,13 @@ fn costs(system: &Checker, leakhound: &Checker) {
             "| The exit, from 1 to 10 million {what} blocks | {time:.1} times the time, {memory:.1} times the memory |"
         );
     }
+    let [small, large] = [1.0, 10.0].map(|scale| run("retainers", scale));
+    let bytes = (small.peak_bytes - run("check", 1.0).peak_bytes) / 1e6;
+    println!(
+        "| `retainers()` at a million blocks | {:.2} s, {bytes:.0} bytes a block |",
+        small.figure
+    );
+    println!("| The same at ten million | {:.1} times the time |", large.figure / small.figure);
     // With no leak check, every block gets the inner allocator's address.
     let recycling = leakhound.with("recycling", "detect_leaks=0");
     for (workload, scale, what) in [
@@ -200,9 +255,11 @@ fn costs(system: &Checker, leakhound: &Checker) {
         println!("| Memory for the fresh addresses of {what} | {mebibytes:.0} MiB |");
     }
     let monitored = leakhound.with("monitored", "report_interval=1");
-    for (checker, workload, what) in
-        [(&monitored, "census_pause", "live reports"), (leakhound, "live_pause", "`live()`")]
-    {
+    for (checker, workload, what) in [
+        (&monitored, "census_pause", "live reports"),
+        (leakhound, "live_pause", "`live()`"),
+        (leakhound, "retainers_pause", "`retainers()`"),
+    ] {
         let [small, large] = [1.0, 10.0].map(|scale| checker.run(workload, scale).figure * 1e3);
         println!(
             "| The longest pause from {what}, at 1 and 10 million blocks | {small:.1} ms, {large:.1} ms |"
@@ -229,6 +286,12 @@ fn main() {
     }
     if wants("debug") {
         debug();
+    }
+    if wants("production") {
+        production(&system, &leakhound);
+    }
+    if wants("c") {
+        c();
     }
     if wants("costs") {
         costs(&system, &leakhound);

@@ -9,17 +9,23 @@ use std::rc::Rc;
 static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
 
 #[derive(Default)]
-struct Node {
-    other: RefCell<Option<Rc<Node>>>,
+struct Button {
+    on_click: Vec<Box<dyn Fn()>>,
+}
+
+#[derive(Default)]
+struct Window {
+    close_button: Button,
+    is_closed: bool,
 }
 
 fn link() {
-    let parent = Rc::new(Node::default());
-    let child = Rc::new(Node::default());
-    *child.other.borrow_mut() = Some(parent.clone());
-    *parent.other.borrow_mut() = Some(child);
+    let window = Rc::new(RefCell::new(Window::default()));
+    let me = window.clone();
+    let close = Box::new(move || me.borrow_mut().is_closed = true);
+    window.borrow_mut().close_button.on_click.push(close);
     // Or an optimised build could leave the allocations out.
-    std::hint::black_box(&parent);
+    std::hint::black_box(&window);
 }
 
 fn main() {

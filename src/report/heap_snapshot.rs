@@ -31,7 +31,7 @@ const SYNTHETIC: u8 = 9;
 const PROPERTY: u32 = 2;
 const WEAK: u32 = 6;
 
-/// The first node is the top. Then come one for each named root, one for the leaks, and the blocks.
+/// The first node is the top. Then come one for each name of a root, and then the blocks.
 #[derive(Default)]
 pub struct HeapSnapshot {
     /// A name, an id, a size and a number of edges.
@@ -54,33 +54,23 @@ impl fmt::Debug for HeapSnapshot {
 impl HeapSnapshot {
     pub fn new(live: &mut LiveGraph<'_>, paths: &Paths) -> Self {
         let (mut this, graph) = (Self::default(), live.graph);
-        let first_block = live.root_names.len() + 2;
-        this.nodes.reserve_exact(first_block + graph.len());
-        this.edges.reserve_exact(first_block + live.roots.len() + graph.edge_count());
         live.typer.links.iter().for_each(|link| _ = this.link(link));
-
-        let mut by_root = vec![Vec::new(); first_block - 1];
-        for root in paths.roots.iter().map(|&root| &live.roots[root]) {
-            by_root[root.name].push([this.link(&root.link), (first_block + root.target) as u32]);
-        }
-        let mut is_listed =
-            Vec::from_iter((0..graph.len()).map(|node| paths.last_step(node).is_some()));
-        let is_direct = graph.direct_leaks(&Vec::from_iter(is_listed.iter().map(|it| !it)));
-        for node in (0..graph.len()).filter(|&node| is_direct[node]).chain(0..graph.len()) {
-            if !std::mem::replace(&mut is_listed[node], true) {
-                by_root[first_block - 2].push([0, (first_block + node) as u32]);
-                graph.flood([node], |_, to| !std::mem::replace(&mut is_listed[to], true));
-            }
-        }
-        let tops =
-            Vec::from_iter((1..).zip(&by_root).filter(|it| !it.1.is_empty()).map(|it| [0, it.0]));
-        let names =
-            [""].into_iter().chain(live.root_names.iter().map(String::as_str)).chain(["(leaked)"]);
-        for (name, edges) in names.zip([&tops].into_iter().chain(&by_root)) {
+        let tops = this.tops(live, paths);
+        let first_block = tops.len() + 1;
+        this.nodes.reserve_exact(first_block + graph.len() + 1);
+        let top = [this.string(""), 1, 0, first_block as u32];
+        this.nodes.push(top);
+        this.edges.extend(
+            (1..first_block).chain([first_block + graph.len()]).map(|node| [0, node as u32]),
+        );
+        for (name, edges) in tops {
             let node = [this.string(name), 2 * this.nodes.len() as u32 + 1, 0, edges.len() as u32];
             this.nodes.push(node);
-            this.edges.extend(edges);
+            this.edges.extend(
+                edges.into_iter().map(|(link, block)| [link, (first_block + block) as u32]),
+            );
         }
+        this.edges.reserve_exact(graph.edge_count());
 
         let untyped = (0..graph.len()).filter(|&node| live.typer.type_id(node).is_none());
         let stacks = Stacks::resolve(live.may_allocate, untyped.map(|node| live.stack_id(node)));
@@ -103,7 +93,51 @@ impl HeapSnapshot {
             };
             this.edges.extend(graph.edges_of(node).map(edge));
         }
+        // The parser in VS Code fails if the last node dominates another.
+        let end = [this.string("(end)"), 2 * first_block as u32 + 1, 0, 0];
+        this.nodes.push(end);
         this
+    }
+
+    /// For each name of a root, links to blocks. Readers expect strong edges to lead to every node, so
+    /// some roots are made up.
+    fn tops<'a>(
+        &mut self,
+        live: &'a LiveGraph<'_>,
+        paths: &Paths,
+    ) -> BTreeMap<&'a str, Vec<(u32, usize)>> {
+        let (graph, mut tops) = (live.graph, BTreeMap::<_, Vec<_>>::new());
+        let mut is_listed = vec![false; graph.len()];
+        let mut list = |start: usize| {
+            let is_new = !std::mem::replace(&mut is_listed[start], true);
+            let mut pending = Vec::from_iter(is_new.then_some(start));
+            while let Some(from) = pending.pop() {
+                let targets = graph
+                    .edges_of(from)
+                    .filter(|&edge| live.typer.is_strong(edge))
+                    .map(|it| graph.target(it));
+                pending.extend(targets.filter(|&to| !std::mem::replace(&mut is_listed[to], true)));
+            }
+            is_new
+        };
+        for root in paths.roots.iter().map(|&root| &live.roots[root]) {
+            list(root.target);
+            let link = self.link(&Link { hold: Hold::Strong, ..root.link.clone() });
+            tops.entry(&*live.root_names[root.name]).or_default().push((link, root.target));
+        }
+        let is_leaked =
+            Vec::from_iter((0..graph.len()).map(|node| paths.last_step(node).is_none()));
+        let is_direct = graph.direct_leaks(&is_leaked);
+        for node in (0..graph.len())
+            .filter(|&node| is_direct[node])
+            .chain(0..graph.len())
+            .filter(|&it| list(it))
+        {
+            tops.entry(if is_leaked[node] { "(leaked)" } else { "(held only weakly)" })
+                .or_default()
+                .push((0, node));
+        }
+        tops
     }
 
     fn string(&mut self, text: &str) -> u32 {

@@ -16,9 +16,9 @@ pub struct Frame {
     /// Inside the call instruction.
     pub(crate) address: usize,
     pub(super) function: Option<Arc<str>>,
-    /// The function's name with its hash, which is how LeakSanitizer may show it.
+    /// The name as the debug information has it, with its hash. LeakSanitizer may show that.
     pub(super) symbol: Option<Arc<str>>,
-    /// The name that it has under any mangling.
+    /// The name that it has under any mangling. It has none if only a bare name, such as `new`, is known.
     pub(super) canonical: Option<Arc<str>>,
     pub(super) owner: Owner,
     pub(super) file: Option<Arc<str>>,

@@ -44,6 +44,8 @@ struct Cache {
     /// Paths and names, which many frames share.
     texts: BTreeSet<Arc<str>>,
     owners: BTreeMap<Arc<str>, Owner>,
+    /// Each module's functions, in order of offset.
+    functions: BTreeMap<Arc<str>, Vec<(u64, &'static str)>>,
     /// Only code that is never unloaded is remembered.
     named: Symbols,
 }
@@ -218,9 +220,33 @@ impl Cache {
         if frames.is_empty() {
             frames.push(bare);
         }
+        // With only line tables a name is bare, but the symbol table has the outermost one in full.
+        let is_bare = |frame: &Frame| {
+            frame.is_rust() && frame.canonical.as_ref().is_some_and(|it| !it.contains("::"))
+        };
+        let count = frames.len();
+        for (at, frame) in frames.iter_mut().enumerate().filter(|(_, frame)| is_bare(frame)) {
+            let full = (at + 1 == count).then(|| self.symbol_of(frame)).flatten();
+            frame.canonical = full.as_ref().map(|name| self.share(canonical(name)));
+            frame.function = full.map(|name| self.share(name)).or(frame.function.take());
+            frame.owner = self.owner_of(frame);
+        }
         if sys::is_permanent_code(address) {
             self.named.insert(address, frames.clone());
         }
+    }
+
+    fn symbol_of(&mut self, frame: &Frame) -> Option<String> {
+        let (path, offset) = frame.module.clone()?;
+        let functions = self.functions.entry(path).or_insert_with_key(|path| {
+            let Some(image) = sys::Image::open(path) else { return Vec::new() };
+            let mut functions = image.functions();
+            functions.iter_mut().for_each(|it| it.0 = it.0.wrapping_sub(image.base()));
+            functions.sort_unstable();
+            functions
+        });
+        let at = functions.partition_point(|it| it.0 <= offset as u64).checked_sub(1)?;
+        Some(format!("{:#}", backtrace::SymbolName::new(functions[at].1.as_bytes())))
     }
 
     fn owner_of(&mut self, frame: &Frame) -> Owner {

@@ -137,7 +137,9 @@ impl Stack {
     /// The block's type, as far as the names of std's functions show it.
     pub fn type_from_names(&self) -> Option<String> {
         let container = self.container()?;
-        let function = self.shown().nth(self.view().outside_std?.checked_sub(1)?)?.function()?;
+        let frame = self.shown().nth(self.view().outside_std?.checked_sub(1)?)?;
+        let function =
+            frame.symbol.as_deref().filter(|it| it.ends_with('>')).or(frame.function())?;
         // With line tables, a name is like `new<T>`. Under the mangling v0, it is like `<Rc<T>>::new`.
         let (name, generic) = match function.strip_prefix('<').and_then(|it| it.rsplit_once(">::"))
         {
@@ -182,9 +184,7 @@ impl Stack {
     /// The canonical name of the first function in the user's own code, or else outside std.
     pub fn site(&self) -> Option<&str> {
         let frame = self.shown().nth(self.view().users.or(self.view().outside_std)?)?;
-        // With only line tables, an inlined function's name may be as vague as `new`.
-        let is_exact = |name: &&str| name.contains("::") || !frame.is_rust();
-        frame.canonical.as_deref().filter(is_exact).filter(|_| !self.is_stripped())
+        frame.canonical.as_deref().filter(|_| !self.is_stripped())
     }
 
     /// What suppressions are tried on, in LeakSanitizer's order. A rule like `leak:heap` must not

@@ -57,7 +57,7 @@ fn duplicate() {
 }
 
 fn a_check_a_rule_and_a_break_take_it_like_any_other() {
-    run(|| assert_eq!(leakhound::find_leaks(|| on_a_thread(duplicate)).1.bytes(), 13)).runs_clean();
+    run(|| assert_eq!(leakhound::find_leaks(duplicate).1.bytes(), 13)).runs_clean();
     let program = || on_a_thread(duplicate);
     let report = run(program).says("suppress: leak:@malloc::cases::duplicate$");
     run_with(&report.first(r#"LEAKHOUND_OPTIONS="(.*)""#), program).says("break on .*: 13 bytes");

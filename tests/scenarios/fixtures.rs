@@ -27,7 +27,13 @@ pub fn cargo() -> Command {
 /// Runs `cargo build` with `arguments`, and returns the last file that it made.
 pub fn build(arguments: &str) -> PathBuf {
     let mut command = cargo();
-    command.args(["build", "--message-format=json-render-diagnostics"]).args(arguments.split(' '));
+    // Flags after `--` are for the last crate only, so nothing else is built again.
+    command
+        .args([
+            if arguments.contains(" -- ") { "rustc" } else { "build" },
+            "--message-format=json-render-diagnostics",
+        ])
+        .args(arguments.split(' '));
     let output = Run::within(BUILD_TIMEOUT, &mut command).exits(0).stdout;
     let made =
         lines(r#""filenames":\["([^"]+)""#).captures_iter(&output).last().unwrap()[1].to_owned();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use leakhound::{Checkpoint, Format};
 
-use crate::harness::Need::Native;
+use crate::harness::Need::{Native, Scan};
 use crate::harness::{Program, Test, run_with};
 
 const QUIET: &str = "leak_check_at_exit=0";
@@ -53,6 +53,8 @@ pub const TESTS: &[Test] = &[
     test!(a_checkpoint_tells_before_from_after_across_threads),
     test!(statistics_are_exact_on_one_thread_and_print_as_the_crts),
     test!(each_live_report_names_what_grew),
+    test!(a_buffer_that_doubles_now_and_then_stays_on_top),
+    test!(a_live_report_names_the_holder_that_grows, Scan),
     test!(live_reports_shift_no_number),
     test!(a_signal_asks_for_a_report_and_interrupts_no_wait, Native),
     test!(bad_live_options_are_refused_by_name),
@@ -118,6 +120,31 @@ fn each_live_report_names_what_grew() {
         assert!(largest.starts_with("Growth of ") && largest.contains("grow_cache"), "{report}");
         assert!(!report.contains("fill_once"));
     }
+}
+
+fn a_buffer_that_doubles_now_and_then_stays_on_top() {
+    let reports = live_reports("report_interval=0.3 format=causes", || {
+        until_reports(1, || {});
+        let once = fill_once();
+        until_reports(4, grow_cache);
+        drop(once);
+    });
+    let top = crate::support::lines(
+        r"^1\. \+5000000 bytes since the first report, \+0 since the last\n.*fill_once",
+    );
+    assert!(top.is_match(&reports[3]) && reports[3].lines().count() < 30, "{}", reports[3]);
+}
+
+fn a_live_report_names_the_holder_that_grows() {
+    let reports = live_reports("report_interval=0.3 format=causes retainers=1", || {
+        let steady = fill_once();
+        until_reports(3, || (0..20).for_each(|_| grow_cache()));
+        drop(steady);
+    });
+    let top = crate::support::lines(
+        r"^1\. \+\d+ bytes since the first .*\n +the static scenarios::growth::CACHE$",
+    );
+    assert!(top.is_match(&reports[2]) && !reports[2].contains("fill_once"), "{}", reports[2]);
 }
 
 fn live_reports_shift_no_number() {

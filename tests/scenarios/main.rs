@@ -23,6 +23,8 @@ mod growth;
 mod hazards;
 mod heap_errors;
 mod leaks;
+#[cfg(target_os = "linux")]
+mod names;
 mod options;
 #[cfg(target_os = "linux")]
 mod pages;
@@ -70,6 +72,8 @@ fn main() -> ExitCode {
         hazards::TESTS,
         heap_errors::TESTS,
         leaks::TESTS,
+        #[cfg(target_os = "linux")]
+        names::TESTS,
         options::TESTS,
         #[cfg(target_os = "linux")]
         pages::TESTS,

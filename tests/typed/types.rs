@@ -125,3 +125,41 @@ fn a_block_that_nothing_points_at_has_the_type_that_allocated_it() {
         assert_eq!(explained(leak), expected);
     }
 }
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn damaged_debug_information_costs_only_the_types() {
+    use object::{Object, ObjectSection};
+
+    let (mut random, folder) = (fastrand::Rng::with_seed(10), tempfile::tempdir().unwrap());
+    let (original, path) = (std::env::current_exe().unwrap(), folder.path().join("damaged"));
+    let bytes = std::fs::read(&original).unwrap();
+    let file = object::read::elf::ElfFile64::<object::Endianness>::parse(&*bytes).unwrap();
+    for (section, gap) in
+        [(".debug_info", 5000), (".debug_info", 1), (".debug_abbrev", 300), (".debug_str", 30)]
+    {
+        let (start, length) = file.section_by_name(section).unwrap().file_range().unwrap();
+        let mut damaged = bytes.clone();
+        let part = &mut damaged[start as usize..(start + length) as usize][100..];
+        part.iter_mut().step_by(gap).take(200_000).for_each(|byte| *byte = random.u8(..));
+        std::fs::write(&path, damaged).unwrap();
+        std::fs::set_permissions(&path, original.metadata().unwrap().permissions()).unwrap();
+        let mut command = std::process::Command::new("timeout");
+        let run =
+            command.arg("120").arg(&path).args(["--ignored", "leaves_a_cycle"]).output().unwrap();
+        let text = String::from_utf8_lossy(&run.stderr);
+        assert!(
+            run.status.code() == Some(23) && text.contains("1. A reference cycle of 3 blocks"),
+            "{section}: {text}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "the test above runs it"]
+fn leaves_a_cycle() {
+    let parent = node(Weak::new());
+    *parent.state.borrow_mut() =
+        State::Queue { children: VecDeque::from([node(Rc::downgrade(&parent))]) };
+    std::mem::forget(parent);
+}

@@ -39,6 +39,10 @@ fn beside_live_blocks(name: &str, live_blocks: usize) -> f64 {
             seconds(|| (0..1000).for_each(|_| check())) / 1000.0
         }
         "scan" => seconds(|| assert!(leakhound::leaks().is_empty())),
+        "retainers" => {
+            seconds(|| assert!(leakhound::retainers().retainers()[0].blocks() > live_blocks))
+        }
+        "retainers_pause" => longest_pause(|| drop(leakhound::retainers())),
         "census_pause" => longest_pause(|| std::thread::sleep(Duration::from_secs(3))),
         "live_pause" => longest_pause(|| drop(leakhound::live())),
         other => panic!("no workload is named {other}"),

@@ -1,6 +1,8 @@
 //! `workloads NAME SCALE` runs one workload, and prints the seconds that it took. The cargo
 //! features choose the allocator.
 
+#[cfg(feature = "c")]
+mod c;
 #[cfg(feature = "leakhound")]
 mod costs;
 mod programs;
@@ -39,9 +41,14 @@ fn main() {
         "regex" => seconds(|| programs::regex(scaled(1_000))),
         "trees" => seconds(|| programs::trees(scaled(1_000))),
         "buffers" => seconds(|| programs::buffers(scaled(20_000))),
+        #[cfg(feature = "c")]
+        "libxml" => seconds(|| c::libxml(scaled(500))),
+        #[cfg(feature = "c")]
+        "sqlite" => seconds(|| c::sqlite(scaled(500_000))),
         "bytewise" => seconds(|| programs::grow_bytewise(scaled(1_000_000))),
         // These keep their blocks to the end, for the driver to measure the process.
         "keep" => seconds(|| programs::keep(scaled(1_000_000))),
+        "keep_mixed" => seconds(|| programs::keep_mixed(scaled(1_000_000))),
         "leak" => seconds(|| programs::leak(scaled(1_000_000))),
         "untouched" => seconds(|| programs::untouched(scaled(1 << 30))),
         #[cfg(feature = "leakhound")]

@@ -55,6 +55,12 @@ pub fn keep(blocks: usize) {
     black_box(&KEPT).get_or_init(|| retain(blocks));
 }
 
+/// Blocks of 8 to 64 bytes, which one `Vec` owns.
+pub fn keep_mixed(blocks: usize) {
+    static KEPT: OnceLock<Vec<Box<[u8]>>> = OnceLock::new();
+    black_box(&KEPT).get_or_init(|| (0..blocks).map(|n| vec![1; 8 + n % 8 * 8].into()).collect());
+}
+
 pub fn leak(blocks: usize) {
     thread::spawn(move || std::mem::forget(retain(blocks))).join().unwrap();
 }

@@ -69,6 +69,7 @@ pub fn shorten(name: &str, locate: Locate<'_>) -> String {
     for default in [", Global>", ", RandomState>", ", DefaultHashBuilder>"] {
         short = short.replace(default, ">");
     }
+    short = short.replace("<(), Output=()>", "()");
     let mut cuts = (1..8).rev().map(|depth| cut_below(&short, depth));
     cuts.find(|cut| cut.len() <= MAX_LENGTH).unwrap_or_else(|| cut_below(&short, 1))
 }
