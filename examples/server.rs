@@ -65,7 +65,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let port = std::env::args().nth(1).map_or(Ok(7878), |port| port.parse())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     println!("listening on http://{}/", listener.local_addr()?);
-    let (mut server, start) = (Box::new(Server::default()), Checkpoint::now());
+    let (mut server, start) = (Server::default(), Checkpoint::now());
     for client in listener.incoming() {
         if let Err(error) = client.and_then(|client| server.answer(client, &start)) {
             eprintln!("a request failed: {error}");

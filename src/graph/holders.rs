@@ -15,7 +15,7 @@ const MAX_FIELDS: usize = 16;
 pub enum Kinship {
     /// The dominator points at it.
     Owned,
-    /// The same, and they have one type, as in a linked list.
+    /// They are parts of one collection, as the nodes of a linked list are.
     Recursive,
     /// It is held in several ways, or by roots.
     Shared,

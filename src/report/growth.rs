@@ -148,6 +148,9 @@ impl Report {
         let variables = Vec::from_iter(snapshot.roots.iter().map(|(root, _)| match *root {
             Root::Memory { address } => types.as_mut()?.static_at(address),
             Root::ThreadLocal { offset, .. } => types.as_mut()?.thread_local_at(offset),
+            Root::Stack { frame: Some((address, offset)), .. } if options.types => {
+                types.as_mut()?.local_at(address, offset)
+            }
             _ => None,
         }));
         let (graph, record) =

@@ -19,7 +19,8 @@ pub struct NamedRoot {
     pub name: usize,
     pub link: Link,
     pub target: usize,
-    /// Whether it lies in a static or a thread-local. A word of a stack may be stale.
+    /// Whether it lies in a static or a thread-local. A word of a stack may be stale, even in a
+    /// variable, whose value may have been moved.
     is_variable: bool,
 }
 
@@ -37,7 +38,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl<'a> LiveGraph<'a> {
-    /// `variables` has the static or thread-local of each of the snapshot's roots.
+    /// `variables` has the variable of each of the snapshot's roots.
     pub fn new(
         may_allocate: &'a MayAllocate,
         (snapshot, graph): (&'a Snapshot, &'a Graph<'a>),
@@ -53,8 +54,9 @@ impl<'a> LiveGraph<'a> {
             root_names: Vec::new(),
         };
         let stack_of = |address| thread::local().busy(|| stack::intern(&[address]));
-        let frame_of =
-            |root: &Root| if let Root::Stack { frame, .. } = root { *frame } else { None };
+        let frame_of = |root: &Root| {
+            if let Root::Stack { frame, .. } = root { frame.map(|it| it.0) } else { None }
+        };
         let stacks = Stacks::resolve(
             may_allocate,
             snapshot.roots.iter().filter_map(|it| frame_of(&it.0)).map(stack_of),
@@ -78,8 +80,8 @@ impl<'a> LiveGraph<'a> {
                     format!("a thread-local of thread {}", thread_name(thread))
                 }
                 (Root::Stack { thread, frame }, _) => {
-                    let frame =
-                        frame.and_then(|frame| stacks.get(stack_of(frame)).innermost_function());
+                    let frame = frame
+                        .and_then(|(frame, _)| stacks.get(stack_of(frame)).innermost_function());
                     let place = frame.map(|frame| format!(", in {}", path::describe(frame)));
                     format!(
                         "the stack of thread {}{}",
@@ -93,11 +95,17 @@ impl<'a> LiveGraph<'a> {
                 this.root_names.push(name.clone());
                 this.root_names.len() - 1
             });
-            let (target, is_variable) = (target as usize, variable.is_some());
-            let link = variable.map_or_else(Link::default, |it| this.typer.link_from(&it, target));
+            let (target, is_local) = (target as usize, matches!(root, Root::Stack { .. }));
+            let is_variable = variable.is_some() && !is_local;
+            let mut link =
+                variable.as_ref().map_or_else(Link::default, |it| this.typer.link_from(it, target));
+            if let Some(local) = variable.filter(|_| is_local) {
+                link.field = link.field.map(|field| format!("{}{field}", local.name).into());
+            }
             this.roots.push(NamedRoot { name, link, target, is_variable });
         }
-        this.roots.sort_by_key(|root| (!root.is_variable, root.link.hold));
+        this.roots
+            .sort_by_key(|root| (!root.is_variable, root.link.hold, root.link.field.is_none()));
         for node in this.roots.iter().map(|root| root.target).chain(0..graph.len()) {
             this.typer.spread(node, usize::MAX, |_| true);
         }
@@ -145,6 +153,15 @@ impl<'a> LiveGraph<'a> {
                 (Some(Step::Root(root)), _) if self.roots[root].is_variable => {
                     let root = &self.roots[root];
                     (hash((&self.root_names[root.name], &root.link.field)), Kinship::Shared)
+                }
+                (Some(Step::Root(root)), _)
+                    if self.typer.type_of(node).is_some_and(|it| it.is_inner) =>
+                {
+                    (hash(&self.roots[root].link.field), Kinship::Shared)
+                }
+                // A container has stale copies of what it has moved, as when a tree's node splits.
+                (_, Some(above)) if self.typer.type_of(above).is_some_and(|it| it.is_inner) => {
+                    (0, Kinship::Recursive)
                 }
                 _ => (0, Kinship::Shared),
             };

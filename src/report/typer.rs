@@ -105,7 +105,7 @@ impl<'a> Typer<'a> {
         self.type_id(node)
     }
 
-    /// Types the pointer to `target` that lies in a static or a thread-local.
+    /// Types the pointer to `target` that lies in a variable.
     pub fn link_from(&mut self, variable: &Variable, target: usize) -> Link {
         let mut field = || {
             let types = self.types.as_mut()?;

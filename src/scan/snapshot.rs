@@ -35,10 +35,10 @@ pub enum Root {
         thread: u32,
         offset: usize,
     },
-    /// In the frame that has this return address, if that is known.
+    /// The frame's return address, and the offset from its stack pointer, if those are known.
     Stack {
         thread: u32,
-        frame: Option<usize>,
+        frame: Option<(usize, usize)>,
     },
     /// The block itself is an intended leak.
     Ignored,
@@ -121,7 +121,7 @@ fn locate(address: usize, roots: &Roots<'_>, frames: &Frames) -> Root {
     let frame = || {
         let (taken, frame) =
             frames.get(frames.partition_point(|(taken, _)| taken.end <= address))?;
-        taken.contains(&address).then_some(*frame)
+        taken.contains(&address).then(|| (*frame, address - taken.start))
     };
     // Thread-locals may lie within the bounds of the stack, so they are tried first.
     let in_thread = |entry: &thread::ThreadEntry| match entry.serial {

@@ -53,6 +53,10 @@ fn each_holder_has_its_bytes_its_root_and_its_fields() {
         assert!(top[3].root().contains(", in retainers::hold_on_the_stack at "), "{report}");
     }
 
+    if cfg!(all(target_os = "linux", target_arch = "x86_64", debug_assertions)) {
+        assert_eq!(fields(3), "local", "{report}");
+    }
+
     let written = |format| {
         let mut bytes = Vec::new();
         report.write(format, &mut bytes).unwrap();

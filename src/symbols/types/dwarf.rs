@@ -31,8 +31,18 @@ pub struct Entry {
     pub value: Option<u64>,
     /// A static's address, or a thread-local's offset, and whether it is the latter.
     address: Option<(u64, bool)>,
+    /// A local variable's offset in its frame.
+    pub frame_offset: Option<usize>,
+    /// Whether a function counts those offsets from the stack pointer.
+    counts_from_stack_pointer: bool,
     code: Vec<Range<u64>>,
     declared_at: (u64, u64),
+}
+
+impl Entry {
+    fn runs_at(&self, address: u64) -> bool {
+        self.code.iter().any(|code| code.contains(&address))
+    }
 }
 
 struct Unit {
@@ -134,20 +144,33 @@ impl Dwarf {
         names.join("::")
     }
 
+    /// The function at `address`, and then the entries in those of its scopes that are running.
+    fn scopes_at(&mut self, address: u64) -> Option<Vec<Entry>> {
+        let after = self.code.partition_point(|&(start, ..)| start <= address);
+        let unit = self.unit_of(self.code.get(after.checked_sub(1)?)?.2)?;
+        let &(_, offset) = unit.functions.iter().find(|(code, _)| code.contains(&address))?;
+        let inner =
+            self.below_if(offset, |_, entry| entry.runs_at(address)).into_iter().map(|it| it.1);
+        Some([self.entry(offset)?].into_iter().chain(inner).collect())
+    }
+
     /// The functions that are running at `address`, innermost first. All but the last are inlined.
     pub fn functions_at(&mut self, address: u64) -> Vec<Entry> {
-        let mut find = || {
-            let after = self.code.partition_point(|&(start, ..)| start <= address);
-            let unit = self.unit_of(self.code.get(after.checked_sub(1)?)?.2)?;
-            let &(_, offset) = unit.functions.iter().find(|(code, _)| code.contains(&address))?;
-            let runs = |entry: &Entry| entry.code.iter().any(|code| code.contains(&address));
-            let inner = self.below_if(offset, |_, entry| runs(entry)).into_iter().map(|it| it.1);
-            let inlined = inner.filter(|it| it.tag == Some(gimli::DW_TAG_inlined_subroutine));
-            Some(Vec::from_iter(self.entry(offset).into_iter().chain(inlined.filter(runs))))
+        let entries = self.scopes_at(address).unwrap_or_default().into_iter().rev();
+        entries
+            .filter(|it| it.tag != Some(gimli::DW_TAG_lexical_block) && it.runs_at(address))
+            .collect()
+    }
+
+    /// The variables that are in scope at `address`, and lie at a fixed offset from the stack pointer.
+    pub fn locals_at(&mut self, address: u64) -> Vec<Entry> {
+        let entries = self.scopes_at(address).filter(|all| all[0].counts_from_stack_pointer);
+        let locals = entries.unwrap_or_default().into_iter().filter(|it| it.frame_offset.is_some());
+        let complete = |it: Entry| Entry {
+            frame_offset: it.frame_offset,
+            ..it.origin.and_then(|at| self.entry(at)).unwrap_or(it)
         };
-        let mut functions = find().unwrap_or_default();
-        functions.reverse();
-        functions
+        locals.map(complete).collect()
     }
 
     /// The type of the static at this address, or of the thread-local at this offset.
@@ -283,8 +306,23 @@ impl Unit {
                 gimli::DW_AT_decl_line => entry.declared_at.1 = number()?,
                 gimli::DW_AT_location => {
                     let bytes = attribute.exprloc_value().map_or(&[][..], |it| it.0.slice());
+                    if let Some((_, rest)) =
+                        bytes.split_first().filter(|it| *it.0 == gimli::DW_OP_fbreg.0)
+                    {
+                        let mut rest = Bytes::new(rest, NativeEndian);
+                        let offset =
+                            gimli::leb128::read::signed(&mut rest).ok().filter(|_| rest.is_empty());
+                        entry.frame_offset = offset.and_then(|it| it.try_into().ok());
+                    }
                     let operand = bytes.get(1..).and_then(<[u8]>::first_chunk);
                     entry.address = operand.map(|it| (u64::from_ne_bytes(*it), bytes.len() > 9));
+                }
+                gimli::DW_AT_frame_base => {
+                    // These are the stack pointers of x86-64 and of 64-bit Arm.
+                    let registers = [[gimli::DW_OP_reg7.0], [gimli::DW_OP_reg31.0]];
+                    let base = attribute.exprloc_value();
+                    entry.counts_from_stack_pointer =
+                        base.is_some_and(|it| registers.iter().any(|r| r == it.0.slice()));
                 }
                 gimli::DW_AT_low_pc => {
                     low = sections.attr_address(&self.unit, attribute.value()).ok()??

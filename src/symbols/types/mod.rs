@@ -94,6 +94,7 @@ pub struct Types {
     block_types: Vec<BlockType>,
     block_type_ids: BTreeMap<(String, block::Content), BlockTypeId>,
     calls: BTreeMap<(usize, u64), Arc<[allocation::Call]>>,
+    locals: BTreeMap<(usize, u64), Arc<[dwarf::Entry]>>,
     variable_types: BTreeMap<(usize, u64, bool), Option<Id>>,
 }
 

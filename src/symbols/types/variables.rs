@@ -1,15 +1,20 @@
-//! Names statics and thread-locals from the symbol table, and gives their types.
+//! Names statics, thread-locals and local variables, and gives their types.
 
 use super::block::Content;
 use super::{BlockTypeId, Id, Types};
 use crate::sys;
 
-/// The static or thread-local in which some address lies.
+/// The variable in which some address lies.
 pub struct Variable {
     pub name: String,
     pub offset: usize,
-    module: usize,
-    variable: sys::Variable,
+    source: Source,
+}
+
+enum Source {
+    /// It is in this module's symbol table. Its type is looked for only on demand.
+    Symbol(usize, sys::Variable),
+    Local(Id),
 }
 
 impl Types {
@@ -21,6 +26,24 @@ impl Types {
     pub fn thread_local_at(&mut self, offset: usize) -> Option<Variable> {
         let (module, _) = self.locate(sys::program_thread_locals().1)?;
         self.variable_at(module, offset as u64, true)
+    }
+
+    /// The variable at `offset` from the stack pointer of the frame that has this return address.
+    pub fn local_at(&mut self, return_address: usize, offset: usize) -> Option<Variable> {
+        let (module, address) = self.locate(return_address - 1)?;
+        let Self { locals, modules, .. } = self;
+        let locals = locals
+            .entry((module, address))
+            .or_insert_with(|| modules[module].dwarf().locals_at(address).into());
+        locals.clone().iter().rev().find_map(|local| {
+            let (id, offset) =
+                (Id { module, offset: local.of_type? }, offset.checked_sub(local.frame_offset?)?);
+            (offset < self.get(id).size).then(|| Variable {
+                name: local.name.to_owned(),
+                offset,
+                source: Source::Local(id),
+            })
+        })
     }
 
     fn variable_at(
@@ -48,14 +71,22 @@ impl Types {
             let name = name.split("::{").next().unwrap_or_default();
             let name =
                 name.strip_prefix('<').and_then(|it| it.split(" as ").next()).unwrap_or(name);
-            Variable { name: name.to_owned(), offset: offset as usize, module, variable }
+            Variable {
+                name: name.to_owned(),
+                offset: offset as usize,
+                source: Source::Symbol(module, variable),
+            }
         })
     }
 
     /// Its type, as if it were a block.
     pub fn type_of(&mut self, of: &Variable) -> Option<BlockTypeId> {
-        let sys::Variable { address, is_thread_local, .. } = of.variable;
-        let id = self.variable_type(of.module, address, is_thread_local)?;
+        let id = match of.source {
+            Source::Symbol(module, it) => {
+                self.variable_type(module, it.address, it.is_thread_local)?
+            }
+            Source::Local(id) => id,
+        };
         Some(self.intern(id.module, String::new(), Content::One(id)))
     }
 
