@@ -108,7 +108,7 @@ impl Stacks {
 pub fn can_look_up(may_allocate: &MayAllocate) -> bool {
     let result = Oneshot::new();
     let sender = result.clone();
-    let look_up = move |_: &MayAllocate| sender.send(sys::module_of(0));
+    let look_up = move |_: &MayAllocate| sender.send(sys::module_of(note_fork as fn() as usize));
     !IS_LOCK_LOST.load(Relaxed)
         && !sys::is_sandboxed()
         && thread::spawn_helper(may_allocate, look_up)

@@ -62,5 +62,5 @@ pub fn module_of(address: usize) -> Option<(String, usize)> {
     let mut path = [0; 1024];
     // SAFETY: the buffer has this length.
     let length = unsafe { GetModuleFileNameW(module, path.as_mut_ptr(), path.len() as u32) };
-    Some((String::from_utf16_lossy(&path[..length as usize]), address - module.addr()))
+    Some((String::from_utf16_lossy(&path[..length as usize]), address.checked_sub(module.addr())?))
 }
