@@ -155,7 +155,12 @@ impl<'a> PathWriter<'a> {
         omitted: usize,
         is_loop: bool,
     ) -> fmt::Result {
-        let steps = Vec::from_iter(edges.chunk_by(|edge, _| edge.target.is_inner));
+        let is_list = |a: &Member, b: &Member| {
+            !is_loop && a.type_name.is_some() && a.type_name == b.type_name
+        };
+        let steps = Vec::from_iter(
+            edges.chunk_by(|a, b| a.target.is_inner || is_list(&a.target, &b.target)),
+        );
         let hidden = (MAX_LINES / 2)..steps.len().saturating_sub(MAX_LINES.div_ceil(2));
         for (at, step) in steps.iter().enumerate() {
             if at == hidden.start && hidden.len() + omitted > 1 {
@@ -182,7 +187,7 @@ impl<'a> PathWriter<'a> {
 fn fields_of(step: &[Edge]) -> String {
     let (mut text, mut container) = (String::new(), None);
     for edge in step {
-        // The way from node to node of one tree is no part of the path.
+        // The way from node to node of one tree or list is no part of the path.
         if container != Some(&edge.target.type_name) {
             text += edge.field().unwrap_or_default();
         }

@@ -86,6 +86,8 @@ impl Stack {
             let mut anchor = stack_pointer;
             if from_frame_pointer {
                 anchor = self.word(frame_pointer_slot)?.wrapping_sub(origin);
+                // A coroutine's first frame leads to the stack that resumed it.
+                (anchor <= self.last_offset).then_some(())?;
                 on_read(Read::FramePointer { offset: frame_pointer_slot, value: anchor });
             }
             let base =

@@ -139,11 +139,15 @@ pub fn lacks_unwind_table(return_address: usize) -> bool {
         && Entry::of(return_address).and_then(covers) != Some(true)
 }
 
-/// Whether this is where a signal's handler returns to. The function is on the stack.
+/// Whether this is where a signal's handler returns to. Unwind data cannot tell, since coroutines
+/// mark their first frames in the same way.
 pub fn is_signal_return(return_address: usize) -> bool {
-    // musl has no unwind data for that.
-    let is_marked = |entry: Entry| Some(entry.parse()?.2.is_signal_trampoline());
-    Entry::of(return_address).and_then(is_marked).unwrap_or(true)
+    /// The start of the code that calls `rt_sigreturn`, in any C library.
+    const CODE: usize =
+        if cfg!(target_arch = "x86_64") { 0x0F00_0000_0FC0_C748 } else { 0xD400_0001_D280_1168 };
+    let is_readable = [0, 7].into_iter().all(|at| sys::is_readable((return_address + at) & !7));
+    // SAFETY: both ends of the word have been tried, and the function is running, so it stays mapped.
+    !is_readable || unsafe { sys::load_word(return_address) } == CODE
 }
 
 fn simple_rule(entry: &Entry, return_address: usize) -> Option<Rule> {
