@@ -98,7 +98,7 @@ fn the_printed_break_stops_gdb_while_other_tests_race() {
 
 fn the_printed_rule_gives_a_clean_run() {
     let rule = run("", &["leaks_plain"]).first("^   suppress: (.*)");
-    assert_eq!(rule, "leak:suite::lose");
+    assert_eq!(rule, "leak:@suite::lose");
     run(&format!("suppression_rules='{rule}'"), &["--skip", "instead_of"])
         .exits(0)
         .says("^Suppressions used:");
