@@ -212,7 +212,7 @@ impl Drop for Waiter {
 pub fn yield_to_waiters() {
     let deadline = Instant::now() + Duration::from_millis(3);
     while RESERVATION.waiters.load(Relaxed) != 0 && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_micros(100));
+        sys::sleep(Duration::from_micros(100));
     }
 }
 

@@ -121,6 +121,7 @@ impl AllLocked {
         if locks().filter(|lock| unsafe { lock.reclaim() }).count() != 0 {
             IS_TORN.store(true, Relaxed);
             TABLE.note_untracked_block();
+            super::malloc::set_tracking(false);
             thread::local().mode.set(Mode::Busy);
         }
     }

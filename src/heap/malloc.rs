@@ -38,7 +38,7 @@ pub fn may_have_stale_records() -> bool {
     HAS_OPENED_LIBRARY.load(Relaxed)
 }
 
-/// Whether some library frees blocks without us. This may take the loader's lock.
+/// Whether some library allocates or frees without us. This may take the loader's lock.
 pub fn is_bypassed() -> bool {
     if may_have_stale_records() && !IS_BYPASSED.load(Relaxed) && system::has_deep_binding() {
         IS_BYPASSED.store(true, Relaxed);
@@ -63,7 +63,7 @@ fn tracked_thread() -> Option<&'static Local> {
         return None;
     }
     let local = thread::local();
-    if local.heap.is_in_inner.get() { None } else { Some(local) }
+    if local.is_in_inner() { None } else { Some(local) }
 }
 
 #[inline(always)]
@@ -169,7 +169,7 @@ pub unsafe fn free(block: *mut u8, caller: usize) {
                 thread::with_room(|| free_tracked(local, block));
             }
             // A signal handler has interrupted us, so the block's record cannot be removed.
-            Some(_) if !super::is_torn() && system::client_at(caller) == Client::Program => {
+            Some(_) if system::client_at(caller) == Client::Program => {
                 TABLE.note_untracked_block();
             }
             _ => system::free(block),
@@ -281,7 +281,14 @@ unsafe fn reallocate_tracked(local: &Local, block: *mut u8, size: usize, caller:
         |old: &Record| !old.flags().any(Flags::FROM_C) || !config::options().fail_alloc.is_empty();
     // SAFETY: the block is the caller's, and no more is copied or cleared than the chunks have.
     unsafe {
-        let kept = if old.is_some() { usable_size(block).min(size) } else { size };
+        let kept = size.min(match old {
+            None => size,
+            // The record may be that of a smaller block, which had this chunk before.
+            Some(old) if old.flags().any(Flags::FROM_C) && may_have_stale_records() => {
+                system::usable_size(block)
+            }
+            Some(old) => old.size(),
+        });
         if old.as_ref().is_some_and(must_move) {
             let moved = allocate(size, 1, false, caller);
             if !moved.is_null() {
@@ -292,7 +299,7 @@ unsafe fn reallocate_tracked(local: &Local, block: *mut u8, size: usize, caller:
         } else if old.is_none() && is_freed(block) {
             return std::ptr::null_mut();
         }
-        let old = remove(local, block);
+        let (_ids, old) = (super::keep_id_ranges(), remove(local, block));
         let moved = reissue(system::reallocate(block, size.saturating_add(TAIL_PADDING)));
         let is_runtimes = matches!(system::client_at(caller), Client::Loader | Client::Unwinder);
         match old {
@@ -327,8 +334,8 @@ pub unsafe fn usable_size(block: *mut u8) -> usize {
 
 /// Runs `work`, and passes its calls of `malloc` straight on.
 pub fn untracked<T>(work: impl FnOnce() -> T) -> T {
-    let local = tracked_thread().inspect(|local| local.heap.is_in_inner.set(true));
+    let local = tracked_thread().inspect(|local| local.enter_inner());
     let result = work();
-    local.inspect(|local| local.heap.is_in_inner.set(false));
+    local.inspect(|local| local.leave_inner());
     result
 }

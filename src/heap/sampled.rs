@@ -132,6 +132,7 @@ pub unsafe fn reallocate(
     layout: Layout,
     size: usize,
 ) -> *mut u8 {
+    let _ids = may_have_record(block).then(super::keep_id_ranges);
     let old = forget(block);
     // SAFETY: the caller's contract is passed on. If the call fails, the old block is still there.
     unsafe {

@@ -31,8 +31,8 @@ pub fn invalidate() {
     IS_INVALID.store(true, SeqCst);
 }
 
-/// While the result lives, no id range is used anew. So a record's id keeps its meaning after the block
-/// has been freed.
+/// While the result lives, no id range is used anew. So a record's id keeps its meaning while it is out
+/// of the table.
 pub fn keep_id_ranges() -> impl Sized {
     struct Keeper;
     impl Drop for Keeper {

@@ -42,7 +42,7 @@ pub fn report(roots: Option<RootFrame>) -> Option<i32> {
 fn conclude(roots: Option<RootFrame>) -> Option<i32> {
     let options = config::options();
     let local = thread::local();
-    let has_failed = if local.mode.get() == Mode::Busy || local.heap.is_in_inner.get() {
+    let has_failed = if local.mode.get() == Mode::Busy || local.is_in_inner() {
         report::notice_incomplete(match TABLE.has_untracked_blocks() {
             true => ScanError::UntrackedBlocks,
             false => ScanError::ExitInsideAllocator,

@@ -95,7 +95,7 @@ pub use platform::{catch_interrupts, die_of_interrupt, is_interrupted};
 pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 
 // The rest is the same on every platform.
-pub use backoff::Backoff;
+pub use backoff::{Backoff, sleep};
 pub use context::{Context, Frame, RootFrame, ThreadView};
 pub use cpu::{
     Position, Word, clear_scratch_registers, code_address, load_word, order_for_the_compiler,

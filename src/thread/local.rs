@@ -41,8 +41,8 @@ pub struct Local {
 pub struct HeapState {
     /// Whether its new blocks are intended leaks.
     pub is_ignoring: Cell<bool>,
-    /// Whether it is in the inner allocator, which a signal handler must not enter again.
-    pub is_in_inner: Cell<bool>,
+    /// How many calls of the inner allocator it is in. They nest if that allocator allocates.
+    inner_calls: Cell<u32>,
     /// Whether it is resizing a block, which has no record meanwhile.
     pub is_in_realloc: Cell<bool>,
     pub frees: Cell<u64>,
@@ -73,7 +73,7 @@ impl Local {
             bytes: ByteCounter::new(),
             heap: HeapState {
                 is_ignoring: Cell::new(false),
-                is_in_inner: Cell::new(false),
+                inner_calls: Cell::new(0),
                 is_in_realloc: Cell::new(false),
                 frees: Cell::new(0),
                 quarantine: Cell::new(0),
@@ -90,14 +90,20 @@ impl Local {
     /// The optimiser takes it that `malloc` reads none of our memory, and would drop these stores.
     #[inline(always)]
     pub fn enter_inner(&self) {
-        self.heap.is_in_inner.set(true);
+        self.heap.inner_calls.set(self.heap.inner_calls.get().wrapping_add(1));
         sys::order_for_the_compiler();
     }
 
     #[inline(always)]
     pub fn leave_inner(&self) {
         sys::order_for_the_compiler();
-        self.heap.is_in_inner.set(false);
+        self.heap.inner_calls.set(self.heap.inner_calls.get().wrapping_sub(1));
+    }
+
+    /// Then a signal handler must not enter the inner allocator, and `malloc` is that allocator's.
+    #[inline(always)]
+    pub fn is_in_inner(&self) -> bool {
+        self.heap.inner_calls.get() != 0
     }
 
     /// Runs `work`, which takes the tracker's locks. A signal handler that allocates meanwhile sees

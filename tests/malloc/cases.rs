@@ -5,6 +5,8 @@ use std::ffi::{CString, c_void};
 use std::hint::black_box;
 use std::process::Command;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::harness::Need::{Native, Tool};
 use crate::harness::{Program, Test, on_a_thread, run, run_with};
@@ -18,6 +20,8 @@ pub const TESTS: &[Test] = &[
     test!(failures_are_glibcs),
     test!(errors_across_the_boundary_are_named),
     test!(a_library_that_frees_behind_our_back_gets_no_verdict, Native, Tool("cc", "--version")),
+    test!(a_block_that_was_allocated_behind_our_back_is_unharmed, Native, Tool("cc", "--version")),
+    test!(malloc_and_free_are_no_cancellation_points, Native, Tool("cc", "--version")),
     test!(a_site_in_cpp_has_its_name_and_its_rust_caller, Native, Tool("c++", "--version")),
 ];
 
@@ -149,6 +153,50 @@ fn a_library_that_frees_behind_our_back_gets_no_verdict() {
     })
     .says("incomplete: .*RTLD_DEEPBIND")
     .exits(0);
+}
+
+fn a_block_that_was_allocated_behind_our_back_is_unharmed() {
+    let source = "#include <stdlib.h>\n#include <string.h>\n\
+                  void work(void **block) { if (*block) free(*block); *block = memset(malloc(1000), 7, 1000); }";
+    /// The library's block takes the place of one that it, or else the program, has freed.
+    fn replace(is_freed_first: bool) {
+        let work = open(libc::RTLD_DEEPBIND).1;
+        unsafe {
+            let old = black_box(libc::malloc(980));
+            let mut block = if is_freed_first { (libc::free(old), null_mut()).1 } else { old };
+            work((&raw mut block).cast());
+            assert_eq!(block, old);
+            let grown = libc::realloc(block, 2000);
+            assert_eq!(*grown.cast::<[u8; 1000]>(), [7; 1000]);
+            libc::free(grown);
+        }
+    }
+    with_library("cc", "c", source, || replace(false)).exits(0);
+    with_library("cc", "c", source, || replace(true)).exits(0);
+}
+
+fn malloc_and_free_are_no_cancellation_points() {
+    let source = "#include <assert.h>\n#include <pthread.h>\n#include <stdlib.h>\n\
+                  static void *churn(void *is_done) {\
+                      pthread_cancel(pthread_self());\
+                      while (!*(volatile char *)is_done) { void *volatile block = malloc(10); free(block); }\
+                      return 0; }\
+                  void work(void *is_done) {\
+                      pthread_t thread; void *result;\
+                      pthread_create(&thread, 0, churn, is_done);\
+                      pthread_join(thread, &result);\
+                      assert(result == 0); }";
+    with_library("cc", "c", source, || {
+        static IS_DONE: AtomicBool = AtomicBool::new(false);
+        let work = open(libc::RTLD_GLOBAL).1;
+        let worker = std::thread::spawn(move || work(IS_DONE.as_ptr().cast()));
+        // Each scan holds the thread up for long enough that it sleeps.
+        let live = Vec::from_iter((0..20_000).map(Box::new));
+        (0..20).for_each(|_| assert!(leakhound::leaks().is_empty()));
+        IS_DONE.store(!black_box(live).is_empty(), Relaxed);
+        worker.join().unwrap();
+    })
+    .runs_clean();
 }
 
 fn a_site_in_cpp_has_its_name_and_its_rust_caller() {

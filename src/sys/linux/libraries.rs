@@ -63,7 +63,7 @@ pub fn client_at(address: usize) -> Client {
 }
 
 /// Whether a library that was opened later has one of these addresses among its imports.
-pub fn later_library_imports(functions: [usize; 2]) -> bool {
+pub fn later_library_imports(functions: &[usize]) -> bool {
     let (mut skipped, mut is_found) = (INITIAL.get().map_or(usize::MAX, |it| it.count), false);
     visit_modules(&mut |module| {
         if skipped != 0 {

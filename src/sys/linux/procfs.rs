@@ -1,4 +1,6 @@
 //! Reads `/proc` without allocating from the global allocator.
+//!
+//! It makes plain system calls. The C library's own would act on a pending `pthread_cancel`.
 
 use std::ffi::CStr;
 use std::io::Write;
@@ -18,23 +20,24 @@ impl ProcFile {
     }
 
     fn open_in(folder: RawFd, path: &CStr) -> Option<Self> {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
         // SAFETY: the path is a C string.
-        let descriptor =
-            unsafe { libc::openat(folder, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) };
-        (descriptor >= 0).then(|| Self(descriptor))
+        let descriptor = unsafe { libc::syscall(libc::SYS_openat, folder, path.as_ptr(), flags) };
+        (descriptor >= 0).then(|| Self(descriptor as RawFd))
     }
 
     /// Returns how many bytes it has read, which is 0 at the end.
     fn read(&self, buffer: &mut [u8]) -> Option<usize> {
-        // SAFETY: the kernel writes at most `buffer.len()` bytes.
-        unsafe { libc::read(self.0, buffer.as_mut_ptr().cast(), buffer.len()) }.try_into().ok()
+        let (start, length) = (buffer.as_mut_ptr(), buffer.len());
+        // SAFETY: the kernel writes at most `length` bytes.
+        unsafe { libc::syscall(libc::SYS_read, self.0, start, length) }.try_into().ok()
     }
 
     /// Returns whether all of `buffer` could be filled.
     pub fn read_at(&self, offset: usize, buffer: &mut [u8]) -> bool {
-        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len());
+        let (start, length) = (buffer.as_mut_ptr(), buffer.len());
         // SAFETY: the kernel writes at most `length` bytes.
-        unsafe { libc::pread(self.0, start, length, offset as libc::off_t) == length as isize }
+        unsafe { libc::syscall(libc::SYS_pread64, self.0, start, length, offset) == length as i64 }
     }
 
     /// Reads as much as fits.
@@ -81,7 +84,7 @@ impl ProcFile {
 impl Drop for ProcFile {
     fn drop(&mut self) {
         // SAFETY: the descriptor is ours.
-        unsafe { libc::close(self.0) };
+        unsafe { libc::syscall(libc::SYS_close, self.0) };
     }
 }
 

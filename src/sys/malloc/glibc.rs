@@ -80,11 +80,16 @@ fn sanitizer() -> &'static Sanitizer {
 /// A function of the C library's that ours hides.
 struct Hidden(&'static CStr, AtomicPtr<c_void>);
 
-static USABLE_SIZE: Hidden = Hidden(c"malloc_usable_size", AtomicPtr::new(null_mut()));
-static ATTRIBUTES: Hidden = Hidden(c"pthread_getattr_np", AtomicPtr::new(null_mut()));
-static CLOSE: Hidden = Hidden(c"dlclose", AtomicPtr::new(null_mut()));
+static USABLE_SIZE: Hidden = Hidden::named(c"malloc_usable_size");
+static ATTRIBUTES: Hidden = Hidden::named(c"pthread_getattr_np");
+static CLOSE: Hidden = Hidden::named(c"dlclose");
+static ALIGNED: [Hidden; 2] = [Hidden::named(c"posix_memalign"), Hidden::named(c"aligned_alloc")];
 
 impl Hidden {
+    const fn named(name: &'static CStr) -> Self {
+        Self(name, AtomicPtr::new(null_mut()))
+    }
+
     /// # Safety
     /// `F` is a pointer to a function with its signature.
     unsafe fn get<F>(&self) -> F {
@@ -99,8 +104,10 @@ impl Hidden {
 
 /// Does now what takes the loader's lock.
 pub fn prepare() {
-    // SAFETY: the results are not called.
-    [&USABLE_SIZE, &ATTRIBUTES, &CLOSE].iter().for_each(|it| _ = unsafe { it.get::<usize>() });
+    for function in [&USABLE_SIZE, &ATTRIBUTES, &CLOSE].into_iter().chain(&ALIGNED) {
+        // SAFETY: the result is not called.
+        unsafe { function.get::<usize>() };
+    }
     libraries::learn_initial_libraries();
 }
 
@@ -165,12 +172,20 @@ pub fn client_at(address: usize) -> Client {
     libraries::client_at(address)
 }
 
-/// Whether some library calls glibc's `free` or `realloc` and not ours, as one does that was loaded
-/// with `RTLD_DEEPBIND`. This takes the loader's lock.
+/// Whether some library calls glibc's functions and not ours, as one does that was loaded with
+/// `RTLD_DEEPBIND`. This takes the loader's lock.
 pub fn has_deep_binding() -> bool {
-    libraries::later_library_imports(
-        [__libc_free as *const (), __libc_realloc as *const ()].map(|it| it.addr()),
-    )
+    let [posix_memalign, aligned_alloc] = ALIGNED.each_ref().map(|it| it.1.load(Relaxed));
+    let family = [
+        __libc_malloc as *const c_void,
+        __libc_calloc as _,
+        __libc_memalign as _,
+        __libc_realloc as _,
+        __libc_free as _,
+        posix_memalign,
+        aligned_alloc,
+    ];
+    libraries::later_library_imports(&family.map(|it| it.addr()))
 }
 
 /// Tells the library that `cargo leakhound` has preloaded that the program has a tracker of its own.

@@ -184,7 +184,7 @@ pub fn has_signal_stack() -> bool {
 
 /// The current thread's `errno`.
 #[cfg(target_os = "linux")]
-#[allow(dead_code, reason = "the portable layer has no use for it")]
+#[allow(dead_code, reason = "32-bit targets have no use for it")]
 pub fn errno() -> &'static std::cell::Cell<i32> {
     // SAFETY: it lasts as long as its thread, and a reference to a `Cell` cannot leave the thread.
     unsafe { &*libc::__errno_location().cast() }
