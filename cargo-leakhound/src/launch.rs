@@ -36,6 +36,8 @@ pub struct Launch {
     pub not_checked: Option<String>,
     /// For a bundle of doc tests: their names, in the order of their numbers.
     pub doc_tests: Vec<String>,
+    /// Where it runs, which is its package's folder.
+    pub folder: PathBuf,
 }
 
 /// Runs a program for cargo. Returns only if that fails.
@@ -53,6 +55,7 @@ pub fn run_for_cargo(words: Vec<OsString>) -> anyhow::Result<anyhow::Error> {
         let launch = Launch {
             not_checked: obstacle.map(|obstacle| obstacle.reason().to_owned()),
             doc_tests: doc_tests(&program),
+            folder: env::current_dir()?,
             program,
         };
         std::fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec(&launch)?)?;

@@ -174,10 +174,22 @@ fn test_of(cause: &Value, launch: &Launch) -> Option<String> {
             let mut parts =
                 function.split_once("_doctest_main_")?.1.split(':').next()?.rsplitn(3, '_').skip(1);
             let (line, file) = (parts.next()?, parts.next()?);
-            Some(format!("{file} (line {line})"))
+            let path = launch.folder.ancestors().find_map(|root| file_named(root, file));
+            Some(format!("{} (line {line})", path.as_deref().unwrap_or(file)))
         }
     });
     doc_test.or_else(|| Some(cause["thread"].as_str().filter(|&name| name != "main")?.to_owned()))
+}
+
+/// The path below `folder` that rustdoc has made `name` of, with `_` for all but letters and digits.
+fn file_named(folder: &Path, name: &str) -> Option<String> {
+    folder.read_dir().ok()?.flatten().find_map(|entry| {
+        let part = entry.file_name().into_string().ok()?;
+        match name.strip_prefix(&part.replace(|it: char| !it.is_ascii_alphanumeric(), "_"))? {
+            "" => Some(part),
+            rest => Some(format!("{part}/{}", file_named(&entry.path(), rest.strip_prefix('_')?)?)),
+        }
+    })
 }
 
 /// Escapes what a terminal would act on.
@@ -196,6 +208,10 @@ impl fmt::Display for Cause {
         const MAX_TESTS: usize = 10;
         for line in self.example["description"].as_str().unwrap_or_default().lines() {
             writeln!(f, "{}", plain(line))?;
+        }
+        if self.example["bytes"].as_u64().is_some_and(|bytes| bytes != self.bytes) {
+            let [bytes, blocks] = [self.bytes, self.blocks].map(|it| it as usize);
+            writeln!(f, "   in all:   {} in {}", count(bytes, "byte"), count(blocks, "block"))?;
         }
         let tests = Vec::from_iter(self.tests.iter().take(MAX_TESTS).map(|test| plain(test)));
         write!(f, "   in:       {}", tests.join("\n             "))?;
@@ -252,4 +268,13 @@ fn a_name_in_an_annotation_stays_text() {
     let summary = Summary { causes: vec![cause], ..Summary::default() };
     let expected = r"::error file=a%2Cb%3A%3Ac\n.rs,line=7,title=Memory leak::100%25%0A::stop\u{1b}%0A   in:       t\r::x";
     assert_eq!(Vec::from_iter(summary.annotations("/repo".as_ref())), [expected]);
+}
+
+#[test]
+fn a_cause_that_was_seen_again_gives_its_total() {
+    let example = serde_json::json!({"description": "A block (8 bytes)", "bytes": 8});
+    let cause =
+        |bytes| Cause { bytes, blocks: 2, tests: BTreeSet::new(), example: example.clone() };
+    assert!(cause(24).to_string().contains("in all:   24 bytes in 2 blocks"));
+    assert!(!cause(8).to_string().contains("in all"));
 }

@@ -79,7 +79,7 @@ fn run(folder: &Path, line: &str) -> Run {
 #[test]
 fn each_kind_of_test_is_named_and_a_cause_is_given_once() {
     for (edition, doc_test) in
-        [(2021, r"src_lib_rs \(line 10\)"), (2024, r"src/lib.rs - lose \(line 10\)")]
+        [(2021, r"src/lib.rs \(line 10\)"), (2024, r"src/lib.rs - lose \(line 10\)")]
     {
         run(project(edition).path(), "test")
             .says(r"^   in: +a_unit_test_with_a_long_name \(app-\w+\)\n +outside \(api-\w+\)$")
