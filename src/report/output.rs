@@ -78,7 +78,7 @@ pub fn replace(path: &Path, write: Writes<'_>) -> io::Result<()> {
     let draft = path.with_file_name(format!(".{name}.partial"));
     let _ = fs::remove_file(&draft);
     append(&draft, write)
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| sys::when_not_in_use(|| fs::rename(&draft, path)))
         .inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
@@ -217,4 +217,19 @@ pub fn print_break(may_allocate: &MayAllocate, record: &Record, origin: &Origin,
             Stacks::resolve(may_allocate, [stack]).get(stack).lines().to_string().as_bytes(),
         );
     });
+}
+
+#[test]
+fn a_file_is_replaced_though_a_reader_has_it_open_for_a_moment() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("report");
+    fs::write(path, "old").unwrap();
+    let reader = File::open(path).unwrap();
+    let closing = std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        drop(reader);
+    });
+    replace(path, &|out| write!(out, "new")).unwrap();
+    closing.join().unwrap();
+    assert_eq!(fs::read_to_string(path).unwrap(), "new");
 }

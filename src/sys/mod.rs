@@ -101,7 +101,7 @@ pub use cpu::{
     Position, Word, clear_scratch_registers, code_address, load_word, order_for_the_compiler,
     order_loads, skip_matching_probes, stack_pointer, store_relaxed, untagged,
 };
-pub use file_lock::lock_for_replacing;
+pub use file_lock::{lock_for_replacing, when_not_in_use};
 #[allow(unused_imports, reason = "the portable layer may use std's threads")]
 use helper_task::{HELPER_STACK, HelperTask};
 pub use hooks::{Hooks, install_hooks};

@@ -14,6 +14,7 @@ pub use text::plain;
 
 use crate::base::Escaped;
 use crate::config::Options;
+use crate::sys;
 
 static LOADED: OnceCell<(PathBuf, Baseline)> = OnceCell::new();
 
@@ -52,7 +53,7 @@ impl Baseline {
     /// The error names the file.
     pub fn read(path: &Path, may_be_missing: bool) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        let read = File::open(path)
+        let read = sys::when_not_in_use(|| File::open(path))
             .and_then(|it| it.take(text::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
         let outcome = match read {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.to_string()),
