@@ -180,13 +180,18 @@ impl Miss {
         let summary = head.load(Relaxed) << (64 - PLACE_BITS)
             | (rest.len() as u64) << StackId::BITS
             | u64::from(id.bits());
-        for (slot, &word) in
-            cache[node..].iter().zip([self.key.0, self.key.1, summary].iter().chain(rest))
-        {
-            slot.store(word, Relaxed);
-        }
+        store(&cache[node..], &[self.key.0, self.key.1, summary]);
+        store(&cache[node + HEADER..], rest);
         head.store(node as u64, Release);
         Some(())
+    }
+}
+
+/// It has no iterator, which would take several calls a word in a debug build.
+fn store(mut slots: &[AtomicU64], mut words: &[u64]) {
+    while let ([slot, other_slots @ ..], [word, other_words @ ..]) = (slots, words) {
+        slot.store(*word, Relaxed);
+        (slots, words) = (other_slots, other_words);
     }
 }
 

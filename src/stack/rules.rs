@@ -63,10 +63,12 @@ pub fn rule_for(return_address: usize) -> Rule {
     let key = return_address as u64 ^ version;
     let Some(cache) = CACHE.get() else { return Rule::Unusual };
     let set = ((key >> 2) ^ (key >> 16)) as usize % SETS * WAYS * 2;
-    let mut way = set;
+    let (words, mut way) = (CACHE.known_address(), set);
     while way < set + WAYS * 2 {
-        let rule = cache[way].load(Relaxed);
-        if cache[way + 1].load(Relaxed) == key ^ seal(rule) {
+        let at = words + 8 * way;
+        // SAFETY: both words lie in the cache. An atomic load is two calls in a debug build.
+        let (rule, sealed) = unsafe { (sys::load_word(at) as u64, sys::load_word(at + 8) as u64) };
+        if sealed == key ^ seal(rule) {
             return Rule::unpack(rule);
         }
         way += 2;

@@ -75,7 +75,7 @@ impl<T, A: ListAllocator> List<T, A> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.0.len() == self.0.capacity()
     }
@@ -113,9 +113,17 @@ impl<T: Clone, A: ListAllocator> List<T, A> {
         Ok(list)
     }
 
-    pub fn copy_of(items: &[T]) -> Result<Self, OutOfMemory> {
+    /// It is one `memcpy`, where `extend_from_slice` takes several calls an item in a debug build.
+    pub fn copy_of(items: &[T]) -> Result<Self, OutOfMemory>
+    where
+        T: Copy,
+    {
         let mut list = Self::with_capacity(items.len())?;
-        list.0.extend_from_slice(items);
+        // SAFETY: the new list has room for them, and a copy of their bytes is a copy of the items.
+        unsafe {
+            std::ptr::copy_nonoverlapping(items.as_ptr(), list.0.as_mut_ptr(), items.len());
+            list.0.set_len(items.len());
+        }
         Ok(list)
     }
 }

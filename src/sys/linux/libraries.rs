@@ -46,7 +46,7 @@ pub fn learn_initial_libraries() {
 }
 
 pub fn initial_code(address: usize) -> Option<&'static Code> {
-    INITIAL.get()?.code.iter().find(|code| code.range.contains(&address))
+    Code::holding(&INITIAL.get()?.code, address)
 }
 
 #[inline]

@@ -31,6 +31,20 @@ pub struct Code {
     pub unwind_index: Option<&'static [u8]>,
 }
 
+impl Code {
+    /// A plain loop, since each frame of a new stack is looked up, in debug builds too.
+    #[inline(always)]
+    pub fn holding(mut all: &[Self], address: usize) -> Option<&Self> {
+        while let [code, rest @ ..] = all {
+            if code.range.start <= address && address < code.range.end {
+                return Some(code);
+            }
+            all = rest;
+        }
+        None
+    }
+}
+
 static KNOWN: OnceLock<Known> = OnceLock::new();
 
 pub struct Module<'a>(&'a libc::dl_phdr_info);
@@ -206,15 +220,17 @@ pub fn pin_own() {
 }
 
 /// Whether the code at `address` can never be replaced by other code.
-#[inline]
+#[inline(always)]
 pub fn is_permanent_code(address: usize) -> bool {
     permanent_code(address).is_some()
 }
 
 #[inline]
 fn permanent_code(address: usize) -> Option<&'static Code> {
-    let own = KNOWN.get()?.permanent.iter().find(|code| code.range.contains(&address));
-    own.or_else(|| super::libraries::initial_code(address))
+    match Code::holding(&KNOWN.get()?.permanent, address) {
+        None => super::libraries::initial_code(address),
+        own => own,
+    }
 }
 
 /// The `.eh_frame_hdr` for the code at `address`, if that is permanent.
