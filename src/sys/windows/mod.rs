@@ -9,6 +9,7 @@ pub mod placed;
 mod process;
 mod switch;
 mod thread;
+mod trap;
 mod unwind;
 mod world;
 
@@ -16,12 +17,13 @@ pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use interrupts::{catch_interrupts, die_of_interrupt, is_interrupted};
 pub use memory::{MemoryMap, Reader, is_readable, map, page_size, prefer_huge_pages, unmap};
 pub use modules::{module_of, std_is_shared, visit_nearby_roots};
-pub use process::{exit_at_once, trap_if_debugged, trusted_variable};
+pub use process::{exit_at_once, trusted_variable};
 pub use switch::call_on_stack;
 pub use thread::{
     ThreadId, dead_stack, full_thread_name, is_awake, is_main_thread, notify_at_thread_end,
     short_thread_name, spawn, stack_bounds, std_is_starting_thread, thread_handle, thread_id,
 };
+pub use trap::trap_if_debugged;
 pub use unwind::visit_frames;
 pub use world::{HeldHeap, World};
 

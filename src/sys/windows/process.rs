@@ -8,9 +8,7 @@ use windows_sys::Win32::Storage::FileSystem::WriteFile;
 use windows_sys::Win32::System::Console::{
     GetConsoleMode, GetStdHandle, STD_ERROR_HANDLE, STD_HANDLE, STD_OUTPUT_HANDLE,
 };
-use windows_sys::Win32::System::Diagnostics::Debug::{
-    DebugBreak, IsDebuggerPresent, OutputDebugStringA,
-};
+use windows_sys::Win32::System::Diagnostics::Debug::OutputDebugStringA;
 use windows_sys::Win32::System::Environment::GetEnvironmentVariableW;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
 
@@ -42,15 +40,6 @@ pub fn exit_at_once(status: i32) -> ! {
     loop {
         // SAFETY: it has no preconditions.
         unsafe { TerminateProcess(GetCurrentProcess(), status as u32) };
-    }
-}
-
-pub fn trap_if_debugged() {
-    // SAFETY: a debugger is there to take the exception.
-    unsafe {
-        if IsDebuggerPresent() != 0 {
-            DebugBreak();
-        }
     }
 }
 
