@@ -137,10 +137,8 @@ impl<'a> LiveGraph<'a> {
             types.entry(id).or_insert_with(|| hash(self.typer.type_of(node).map(|it| &it.name)));
         }
         let fields = Vec::from_iter(self.typer.links.iter().map(|link| hash(&link.field)));
-        let label = |node: usize| match self.typer.type_id(node) {
-            Some(id) => types[&id],
-            None => u64::from(self.snapshot.records[node].stack().bits()),
-        };
+        let stack = |node: usize| u64::from(self.stack_id(node).bits());
+        let label = |node| self.typer.type_id(node).map_or_else(|| stack(node), |id| types[&id]);
         let class_of = |node, above: Option<usize>| {
             let (way, kinship) = match (paths.last_step(node), above) {
                 (Some(Step::Edge(edge)), Some(above)) if self.graph.source(edge) == above => {
@@ -154,10 +152,12 @@ impl<'a> LiveGraph<'a> {
                     let root = &self.roots[root];
                     (hash((&self.root_names[root.name], &root.link.field)), Kinship::Shared)
                 }
-                (Some(Step::Root(root)), _)
-                    if self.typer.type_of(node).is_some_and(|it| it.is_inner) =>
-                {
-                    (hash(&self.roots[root].link.field), Kinship::Shared)
+                (Some(Step::Root(root)), _) => {
+                    let is_inner = self.typer.type_of(node).is_some_and(|it| it.is_inner);
+                    // Two locals of one type are two holders. Where there is no name that lasts,
+                    // the stack that allocated the block tells them apart.
+                    let name = self.roots[root].link.field.as_ref().filter(|_| is_inner);
+                    (name.map_or_else(|| stack(node), hash), Kinship::Shared)
                 }
                 // A container has stale copies of what it has moved, as when a tree's node splits.
                 (_, Some(above)) if self.typer.type_of(above).is_some_and(|it| it.is_inner) => {

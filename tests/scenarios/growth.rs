@@ -25,6 +25,11 @@ fn fill_once() -> Vec<u8> {
     black_box(vec![1; 5_000_000])
 }
 
+#[inline(never)]
+fn fill_later() -> Vec<u8> {
+    black_box(vec![2; 50_000])
+}
+
 fn logs(folder: &Path) -> Vec<PathBuf> {
     let all = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut logs =
@@ -55,6 +60,7 @@ pub const TESTS: &[Test] = &[
     test!(each_live_report_names_what_grew),
     test!(a_buffer_that_doubles_now_and_then_stays_on_top),
     test!(a_live_report_names_the_holder_that_grows, Scan),
+    test!(a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type, Scan),
     test!(live_reports_shift_no_number),
     test!(a_signal_asks_for_a_report_and_interrupts_no_wait, Native),
     test!(bad_live_options_are_refused_by_name),
@@ -144,6 +150,18 @@ fn a_live_report_names_the_holder_that_grows() {
     let top = crate::support::lines(
         r"^1\. \+\d+ bytes since the first .*\n +the static scenarios::growth::CACHE$",
     );
+    assert!(top.is_match(&reports[2]) && !reports[2].contains("fill_once"), "{}", reports[2]);
+}
+
+fn a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type() {
+    let reports = live_reports("report_interval=0.3 format=causes retainers=1", || {
+        let steady = fill_once();
+        until_reports(1, || {});
+        let late = fill_later();
+        until_reports(3, || {});
+        drop((steady, late));
+    });
+    let top = crate::support::lines(r"^1\. \+50000 bytes since the first .*\n.*\n.*fill_later");
     assert!(top.is_match(&reports[2]) && !reports[2].contains("fill_once"), "{}", reports[2]);
 }
 
