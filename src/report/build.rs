@@ -161,11 +161,22 @@ fn group(
         let block = Block { record: found.record, number, preview: found.preview };
         members.entry((kind, found.record.stack())).or_default().push(block);
     }
-    let mut groups = Vec::from_iter(members.into_iter().map(|((kind, stack), mut members)| {
+    // One call in the program has a stack for each way through the tracker. A longer way leaves less
+    // room for the outer frames.
+    let mut members =
+        Vec::from_iter(members.into_iter().map(|((kind, id), all)| (kind, stacks.get(id), all)));
+    members.sort_by_cached_key(|(kind, stack, _)| (*kind, stack.outside_tracker()));
+    members.dedup_by(|(kind, stack, blocks), (kept_kind, kept, kept_blocks)| {
+        let is_same = kind == kept_kind
+            && stack.outside_tracker().starts_with(kept.outside_tracker())
+            && stack.shown().eq(kept.shown());
+        is_same.then(|| kept_blocks.append(blocks)).is_some()
+    });
+    let mut groups = Vec::from_iter(members.into_iter().map(|(kind, stack, mut members)| {
         members.sort_unstable_by_key(|block| block.number);
         let mut amount = Amount::default();
         members.iter().for_each(|block| amount.add(block.record.size()));
-        Group { kind, amount, growth: None, stack: stacks.get(stack).clone(), members }
+        Group { kind, amount, growth: None, stack: stack.clone(), members }
     }));
     groups.sort_by_key(|group| (group.kind, Reverse(group.bytes()), group.members[0].number));
     groups

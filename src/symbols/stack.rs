@@ -45,6 +45,12 @@ impl Stack {
         self.addresses.len()
     }
 
+    /// The return addresses that follow the tracker's own.
+    pub fn outside_tracker(&self) -> &'static [usize] {
+        let is_own = |address: &&usize| self.symbols[address].iter().all(Frame::is_tracker);
+        &self.addresses[self.addresses.iter().take_while(is_own).count()..]
+    }
+
     fn places(&self) -> impl Iterator<Item = (Place, &Frame)> {
         (0..).zip(self.addresses).flat_map(|(call, address)| {
             (0..).zip(&self.symbols[address]).map(move |(inlined, frame)| ((call, inlined), frame))

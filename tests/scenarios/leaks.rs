@@ -45,6 +45,7 @@ pub const TESTS: &[Test] = &[
     test!(the_allocators_bookkeeping_hides_no_size, Scan),
     test!(recycled_memory_hides_no_leak, Scan),
     test!(a_long_list_needs_no_recursion, Scan),
+    test!(one_call_is_one_group_however_many_blocks_it_leaks, Scan),
     test!(leaks_answers_at_any_time_and_again_at_exit, Scan),
     test!(the_exit_report_has_only_what_no_check_reported, Scan),
     test!(a_panicking_check_leaves_its_leaks_to_the_exit, Scan),
@@ -139,6 +140,18 @@ fn a_long_list_needs_no_recursion() {
     })
     .leaks(1_600_000, 200_000)
     .says(r"^Direct leak of 8 byte\(s\) in 1 ");
+}
+
+/// A program's first blocks take another way through the tracker than its later ones.
+fn one_call_is_one_group_however_many_blocks_it_leaks() {
+    run(|| {
+        on_a_thread(|| {
+            for _ in 0..black_box(10_000) {
+                std::mem::forget(black_box(Box::new([0_u8; 500])));
+            }
+        });
+    })
+    .says(r"^Direct leak of 5000000 byte\(s\) in 10000 ");
 }
 
 fn leaks_answers_at_any_time_and_again_at_exit() {
