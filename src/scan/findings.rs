@@ -20,11 +20,11 @@ pub enum Status {
 
 /// A block's first bytes. They are kept inverted, since they may be a pointer to another leak.
 #[derive(Clone, Copy, Debug)]
-pub struct Preview([u8; 16]);
+pub struct Preview(u128);
 
 impl Preview {
     pub fn bytes(self) -> [u8; 16] {
-        self.0.map(|byte| !byte)
+        (!self.0).to_le_bytes()
     }
 }
 
@@ -53,7 +53,7 @@ impl Findings {
         memory: &mut ProcessMemory<'_>,
     ) -> Result<(), OutOfMemory> {
         // SAFETY: the caller's promise is passed on.
-        let preview = Preview(unsafe { memory.preview(record.range()) }.map(|byte| !byte));
+        let preview = Preview(!unsafe { memory.preview(record.range()) });
         self.blocks.push(Found { record, status, preview })
     }
 

@@ -21,7 +21,7 @@ pub struct ProcessMemory<'a> {
     buffer: List<usize>,
     /// A copy of one page, for the many small reads between blocks.
     page: List<usize>,
-    /// That page's number, and whether it could be read.
+    /// That page's address, inverted so that it owns no block, and whether it could be read.
     cached: Option<(usize, bool)>,
     page_size: usize,
 }
@@ -63,47 +63,51 @@ impl<'a> ProcessMemory<'a> {
         self.cached = None;
     }
 
-    /// The words from the aligned `address` to the end of its page.
-    fn rest_of_page(&mut self, address: usize) -> Option<&[usize]> {
-        let (number, offset) = (address >> self.page_size.ilog2(), address & (self.page_size - 1));
-        if self.cached.is_none_or(|(cached, _)| cached != number) {
-            let read = |reader: &sys::Reader| reader.read(address - offset, &mut self.page);
-            self.cached = Some((number, self.reader.get().is_ok_and(read)));
+    /// Copies the page of `address` into `self.page`, if it can be read.
+    #[inline(always)]
+    fn load_page(&mut self, address: usize) -> bool {
+        let start = address & !(self.page_size - 1);
+        match self.cached {
+            Some((cached, is_read)) if cached == !start => is_read,
+            _ => {
+                let is_read = self.reader.get().is_ok_and(|it| it.read(start, &mut self.page));
+                self.cached = Some((!start, is_read));
+                is_read
+            }
         }
-        self.cached?.1.then(|| &self.page[offset / WORD..])
     }
 
     /// A program can protect the pages that lie wholly inside its own blocks, or that one starts.
     fn may_be_protected(&self, block: &Range<usize>) -> bool {
         !self.trusts_records
-            || block.len() >= self.page_size
+            || block.end - block.start >= self.page_size
             || block.start & (self.page_size - 1) == 0
     }
 
     pub fn word(&mut self, address: usize) -> Option<usize> {
-        self.rest_of_page(address & !(WORD - 1))?.first().copied()
+        let at = (address & (self.page_size - 1)) / WORD;
+        if self.load_page(address) { Some(self.page[at]) } else { None }
     }
 
-    /// The first bytes of a recorded block, as far as they can be read.
+    /// The first 16 bytes of a recorded block, as far as they can be read, as a little-endian number.
+    /// If the block is shorter, the rest means nothing.
     ///
     /// # Safety
     /// The block has a record.
-    pub unsafe fn preview(&mut self, block: Range<usize>) -> [u8; 16] {
-        let mut bytes = [0; 16];
+    pub unsafe fn preview(&mut self, block: Range<usize>) -> u128 {
         let is_readable = !self.may_be_protected(&block) || !sys::HAS_SCAN;
-        let mut loaded = (0, [0; WORD]);
-        for (byte, address) in bytes.iter_mut().zip(block) {
-            let aligned = address & !(WORD - 1);
-            if loaded.0 != aligned {
-                let word = if is_readable {
-                    // SAFETY: an aligned word lies in the same page as the byte; see `read_block`.
-                    Some(unsafe { sys::load_word(aligned) })
-                } else {
-                    self.word(aligned)
-                };
-                loaded = (aligned, word.unwrap_or(0).to_ne_bytes());
-            }
-            *byte = loaded.1[address - aligned];
+        let (mut bytes, mut at) = (0, block.start);
+        while at < block.end && at - block.start < size_of::<u128>() {
+            let aligned = at & !(WORD - 1);
+            let word = if is_readable {
+                // SAFETY: an aligned word lies in the same page as the byte; see `read_block`.
+                unsafe { sys::load_word(aligned) }
+            } else {
+                self.word(aligned).unwrap_or(0)
+            };
+            let from_here = usize::from_le(word) >> (8 * (at - aligned));
+            bytes |= (from_here as u128) << (8 * (at - block.start));
+            at = aligned + WORD;
         }
         bytes
     }
@@ -132,7 +136,8 @@ impl<'a> ProcessMemory<'a> {
     fn read_by_pages(&mut self, mut range: Range<usize>, words: Words<'_>) {
         while !range.is_empty() {
             let end = range.end.min((range.start | (self.page_size - 1)) + 1);
-            if let Some(rest) = self.rest_of_page(range.start) {
+            if self.load_page(range.start) {
+                let rest = &self.page[(range.start & (self.page_size - 1)) / WORD..];
                 words(range.start, &rest[..(end - range.start) / WORD]);
             }
             range.start = end;
@@ -174,5 +179,19 @@ impl Memory for ProcessMemory<'_> {
             at += 1;
         }
         words(block.start, buffer);
+    }
+}
+
+#[test]
+fn a_preview_has_the_first_bytes_at_any_alignment() {
+    let (bytes, reader) = (Vec::from_iter(1..=64_u8), sys::LazyReader::default());
+    // SAFETY: only `bytes` is read, which outlives it.
+    let mut memory = unsafe { ProcessMemory::without_locks(&reader) }.unwrap();
+    for (offset, length) in (16..32).flat_map(|offset| (1..24).map(move |length| (offset, length)))
+    {
+        let (start, shown) = (bytes.as_ptr().expose_provenance() + offset, length.min(16));
+        // SAFETY: as above.
+        let preview = unsafe { memory.preview(start..start + length) };
+        assert_eq!(preview.to_le_bytes()[..shown], bytes[offset..offset + shown]);
     }
 }

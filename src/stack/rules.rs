@@ -63,7 +63,7 @@ pub fn rule_for(return_address: usize) -> Rule {
     let key = return_address as u64 ^ version;
     let Some(cache) = CACHE.get() else { return Rule::Unusual };
     let set = ((key >> 2) ^ (key >> 16)) as usize % SETS * WAYS * 2;
-    let (words, mut way) = (CACHE.known_address(), set);
+    let (words, mut way) = (&raw const *cache as usize, set);
     while way < set + WAYS * 2 {
         let at = words + 8 * way;
         // SAFETY: both words lie in the cache. An atomic load is two calls in a debug build.

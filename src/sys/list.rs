@@ -60,7 +60,9 @@ impl<T, A: ListAllocator> List<T, A> {
 
     #[inline]
     pub fn push(&mut self, item: T) -> Result<(), OutOfMemory> {
-        self.0.try_reserve(1).map_err(|_| OutOfMemory)?;
+        if self.is_full() {
+            self.0.try_reserve(1).map_err(|_| OutOfMemory)?;
+        }
         self.0.push(item);
         Ok(())
     }
