@@ -1,5 +1,5 @@
-//! The short way through `alloc` and `dealloc`: a small block, under the default options, outside any
-//! check. It does what the general way does, and hands anything else over to that.
+//! The short way through `alloc` and `dealloc`, under the default options. It is shortest for a small
+//! block outside any check. It does what the general way does, and hands anything else over to that.
 //!
 //! A debug build copies each struct at each step, and checks each of std's pointer functions. So this
 //! is written out over plain numbers.
@@ -7,10 +7,11 @@
 use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
+use std::ptr::null_mut;
 
-use super::block::{self, INTACT_TAIL, REDZONE, TAIL_PADDING};
+use super::block::{self, Block, INTACT_TAIL, REDZONE, TAIL_PADDING};
 use super::free::EARLY_FREES;
-use super::{ALWAYS_MOVED, Heap, Policy, fresh_block, policy, recent, watch};
+use super::{ALWAYS_MOVED, Call, Heap, Policy, fresh_block, policy, recent, watch};
 use crate::stack::{self, StackId};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{Local, Mode};
@@ -29,38 +30,40 @@ struct Tail(u64);
 impl Heap<'_> {
     #[inline(never)]
     pub fn allocate(self, local: &Local, layout: Layout) -> *mut u8 {
-        let (size, align) = (layout.size(), layout.align());
-        let is_usual = size <= ALWAYS_MOVED
-            && align <= MAX_ALIGN
-            && matches!(local.mode.get(), Mode::User)
-            && Policy::is_usual()
-            && !fresh_block::is_wanted(local)
-            && !local.heap.is_ignoring.get();
-        if !is_usual {
+        if !matches!(local.mode.get(), Mode::User) || !Policy::is_usual() {
             return self.allocate_any(local, layout, false);
         }
-        let front = block::usual_front();
-        // SAFETY: the size is small and not 0, and the writes lie in the chunk.
-        let start = unsafe {
-            local.enter_inner();
-            let base =
-                self.0.alloc(Layout::from_size_align_unchecked(front + size + TAIL_PADDING, align));
-            local.leave_inner();
-            if base as usize == 0 {
-                return base;
+        let (size, align, mut flags) = (layout.size(), layout.align(), Flags::NONE);
+        let start = if size <= ALWAYS_MOVED && align <= MAX_ALIGN && !fresh_block::is_wanted(local)
+        {
+            let front = block::usual_front();
+            // SAFETY: the size is small and not 0, and the writes lie in the chunk.
+            unsafe {
+                local.enter_inner();
+                let padded = Layout::from_size_align_unchecked(front + size + TAIL_PADDING, align);
+                let base = self.0.alloc(padded);
+                local.leave_inner();
+                if base as usize == 0 {
+                    return base;
+                }
+                // A scan may stop the thread here, and `base` owns nothing. `black_box` makes it
+                // hold `start`.
+                let start = black_box(base.wrapping_add(front));
+                if front != 0 {
+                    memset(base as *mut c_void, REDZONE as c_int, block::FRONT);
+                }
+                memset(start as *mut c_void, 0, size);
+                (*(start.wrapping_add(size) as *mut Tail)).0 = INTACT_TAIL;
+                fresh_block::avoid_if_low(local, sys::untagged(start as usize));
+                start
             }
-            // A scan may stop the thread here, and `base` owns nothing. `black_box` makes it hold `start`.
-            let start = black_box(base.wrapping_add(front));
-            if front != 0 {
-                memset(base as *mut c_void, REDZONE as c_int, block::FRONT);
-            }
-            memset(start as *mut c_void, 0, size);
-            (*(start.wrapping_add(size) as *mut Tail)).0 = INTACT_TAIL;
-            start
+        } else {
+            let Some(block) = self.obtain_cleared(local, layout) else { return null_mut() };
+            flags = block.flags;
+            block.start
         };
-        let address = sys::untagged(start as usize);
-        fresh_block::avoid_if_low(local, address);
 
+        // Every size comes to this one capture, so that one call in the program has one stack.
         local.mode.set(Mode::Busy);
         // A new id range may have a check, as a thread's first has.
         let (id, number) = local.next_id();
@@ -70,8 +73,10 @@ impl Heap<'_> {
             true => stack::capture(&local.stack, Policy::USUAL.context_size),
             false => StackId::NONE,
         };
-        let flags = Flags::CHECKED.when(local.is_checked());
-        let record = Record::pack(address, size, align, flags, stack, id);
+        let address = sys::untagged(start as usize);
+        let state = Flags::CHECKED.when(local.is_checked())
+            | Flags::IGNORED.when(local.heap.is_ignoring.get());
+        let record = Record::pack(address, size, align, flags | state, stack, id);
         // SAFETY: its record is removed before it is freed.
         let is_recorded =
             number != 0 && Record::can_hold(address, size) && unsafe { TABLE.insert(record) };
@@ -80,11 +85,21 @@ impl Heap<'_> {
         }
         local.mode.set(Mode::User);
         if !is_recorded {
-            TABLE.note_untracked_block();
+            // SAFETY: the block is new.
+            return unsafe { self.leave_untracked(start, layout, flags) };
         } else if watch::is_set_break(number) {
             watch::break_if_chosen(&record, number, config::options());
         }
         start
+    }
+
+    #[inline(never)]
+    fn obtain_cleared(self, local: &Local, layout: Layout) -> Option<Block> {
+        let call = Call::new(local, &Policy::USUAL, layout.size());
+        let block = self.obtain(call, layout, Flags::NONE, false)?;
+        // SAFETY: the block is new.
+        unsafe { block.prepare(0, false) };
+        Some(block)
     }
 
     /// # Safety

@@ -38,9 +38,13 @@ fn logs(folder: &Path) -> Vec<PathBuf> {
     logs
 }
 
+fn reports_so_far() -> usize {
+    logs(Path::new(&std::env::var("FOLDER").unwrap())).len()
+}
+
 /// Calls `step` until `count` reports have been written.
 fn until_reports(count: usize, step: impl Fn()) {
-    while logs(Path::new(&std::env::var("FOLDER").unwrap())).len() < count {
+    while reports_so_far() < count {
         step();
         thread::sleep(Duration::from_millis(10));
     }
@@ -58,6 +62,7 @@ pub const TESTS: &[Test] = &[
     test!(a_checkpoint_tells_before_from_after_across_threads),
     test!(statistics_are_exact_on_one_thread_and_print_as_the_crts),
     test!(each_live_report_names_what_grew),
+    test!(one_call_is_one_entry_whatever_its_sizes),
     test!(a_buffer_that_doubles_now_and_then_stays_on_top),
     test!(a_live_report_names_the_holder_that_grows, Scan),
     test!(a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type, Scan),
@@ -126,6 +131,20 @@ fn each_live_report_names_what_grew() {
         assert!(largest.starts_with("Growth of ") && largest.contains("grow_cache"), "{report}");
         assert!(!report.contains("fill_once"));
     }
+}
+
+fn one_call_is_one_entry_whatever_its_sizes() {
+    let reports = live_reports("report_interval=0.3 format=causes", || {
+        until_reports(1, || {});
+        let mut kept = Vec::with_capacity(2000);
+        for size in black_box([100, 3000]).into_iter().cycle().take(2000) {
+            kept.push(Vec::<u8>::with_capacity(size));
+        }
+        until_reports(reports_so_far() + 2, || {});
+        std::mem::forget(black_box(kept));
+    });
+    let last = reports.last().unwrap();
+    assert!(last.contains("1. +3100000 bytes since the first report"), "{last}");
 }
 
 fn a_buffer_that_doubles_now_and_then_stays_on_top() {

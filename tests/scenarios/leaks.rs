@@ -45,7 +45,7 @@ pub const TESTS: &[Test] = &[
     test!(the_allocators_bookkeeping_hides_no_size, Scan),
     test!(recycled_memory_hides_no_leak, Scan),
     test!(a_long_list_needs_no_recursion, Scan),
-    test!(one_call_is_one_group_however_many_blocks_it_leaks, Scan),
+    test!(one_call_is_one_group_whichever_way_it_takes_through_the_tracker, Scan),
     test!(leaks_answers_at_any_time_and_again_at_exit, Scan),
     test!(the_exit_report_has_only_what_no_check_reported, Scan),
     test!(a_panicking_check_leaves_its_leaks_to_the_exit, Scan),
@@ -142,16 +142,19 @@ fn a_long_list_needs_no_recursion() {
     .says(r"^Direct leak of 8 byte\(s\) in 1 ");
 }
 
-/// A program's first blocks take another way through the tracker than its later ones.
-fn one_call_is_one_group_however_many_blocks_it_leaks() {
+/// One of these blocks is moved, and the other is resized where it lies.
+fn one_call_is_one_group_whichever_way_it_takes_through_the_tracker() {
     run(|| {
         on_a_thread(|| {
-            for _ in 0..black_box(10_000) {
-                std::mem::forget(black_box(Box::new([0_u8; 500])));
+            for size in black_box(&[10, 4999][..]) {
+                let mut bytes = Vec::<u8>::with_capacity(*size);
+                bytes.reserve_exact(5000);
+                std::mem::forget(black_box(bytes));
             }
         });
     })
-    .says(r"^Direct leak of 5000000 byte\(s\) in 10000 ");
+    .leaks(10_000, 2)
+    .says(r"^Direct leak of 10000 byte\(s\) in 2 ");
 }
 
 fn leaks_answers_at_any_time_and_again_at_exit() {
