@@ -3,7 +3,9 @@
 
 use std::alloc::{Layout, alloc, dealloc, realloc};
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::rc::Rc;
 use std::sync::Mutex;
 
@@ -37,6 +39,8 @@ fn resident_mib() -> usize {
 pub const TESTS: &[Test] = &[
     test!(a_dangling_pointer_hides_no_leak_from_a_check, Scan),
     test!(an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check, Scan),
+    test!(a_free_leaves_no_pointer_to_the_next_block_on_the_stack, Scan),
+    test!(a_pointer_with_its_low_byte_overwritten_finds_no_block_of_another_thread, Scan),
     test!(recycled_memory_owns_nothing, Scan),
     test!(memory_that_c_has_freed_owns_nothing, Scan, Native, Glibc),
     test!(a_stale_word_does_not_merge_alike_cycles, Scan),
@@ -86,6 +90,37 @@ fn an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check() 
         let window = (&raw const *older).addr() & !0xFFFF;
         words().extend((window..window + 0x10000).step_by(16));
         assert_eq!(leakhound::find_leaks(|| leak(100)).1.bytes(), 100);
+    })
+    .runs_clean();
+}
+
+fn a_free_leaves_no_pointer_to_the_next_block_on_the_stack() {
+    type Frames = MaybeUninit<[usize; 2048]>;
+    static COPY: Mutex<Frames> = Mutex::new(Frames::uninit());
+
+    /// A scan sees these too, if it stops the thread deep in some later call.
+    #[inline(never)]
+    fn make_roots_of_dead_frames(copy: &mut Frames) {
+        let frames = Frames::uninit();
+        unsafe { std::ptr::copy_nonoverlapping(black_box(&frames), copy, 1) };
+    }
+    run(|| {
+        let mut copy = black_box(&COPY).lock().unwrap();
+        let lose = || {
+            drop(black_box(vec![1_u8; 500]));
+            make_roots_of_dead_frames(&mut copy);
+            leak(100);
+        };
+        assert_eq!(leakhound::find_leaks(lose).1.bytes(), 100);
+    })
+    .runs_clean();
+}
+
+fn a_pointer_with_its_low_byte_overwritten_finds_no_block_of_another_thread() {
+    run(|| {
+        let cell_of_a_block = || (&raw const *black_box(Box::new(0_u8))).addr() >> 8;
+        let cells = (0..200).map(|_| std::thread::spawn(cell_of_a_block).join().unwrap());
+        assert_eq!(BTreeSet::from_iter(cells).len(), 200);
     })
     .runs_clean();
 }

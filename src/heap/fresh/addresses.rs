@@ -69,7 +69,8 @@ impl Space {
             let start = (cursor + room).next_multiple_of(2 * room) - room;
             if start + room <= length { start } else { room }
         };
-        let advance = |cursor| Some(start_after(cursor) + room);
+        // The next one does not start where this room ends, since that address is left on the stack.
+        let advance = |cursor| Some(start_after(cursor) + room + 1);
         first
             + start_after(
                 CURSORS[part as usize].fetch_update(Relaxed, Relaxed, advance).unwrap_or(0),

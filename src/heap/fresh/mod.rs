@@ -85,13 +85,13 @@ pub unsafe fn resize(block: *mut u8, from: usize, to: usize) -> bool {
 /// # Safety
 /// `block` came from [`allocate`], has this size, and is not used again.
 pub unsafe fn free(local: &Local, block: *mut u8, size: usize) {
-    let bytes = block.addr()..block.addr() + capacity(size);
+    let (start, length) = (block.addr(), capacity(size));
     // SAFETY: `allocate` chose by the size in the same way.
     unsafe {
         if is_large(size) {
-            addresses::unmap(bytes.start, [bytes]);
+            addresses::unmap(start, std::iter::once(start..start + length));
         } else {
-            local.busy(|| segment::free(bytes));
+            local.busy(|| segment::free(start, length));
         }
     }
 }

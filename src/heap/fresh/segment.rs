@@ -17,13 +17,19 @@ use crate::thread::{self, FRESH_CREDIT, Local};
 const LENGTH: usize = MAX_PAGES * 4096;
 /// Left free after the header and at the end, so that a small overrun is survived and reported.
 const MARGIN: usize = 64;
+/// A flag that is written over the low byte of an old pointer leaves a word that points somewhere into
+/// the same 256 bytes. Two threads never share those, so one's stack cannot hide the other's leak.
+const THREADS_APART: usize = 256;
 /// How many bytes may be mapped beyond the live ones and a quarter more.
 const BUDGET: isize = 28 << 20;
 /// A thread with credit may go further, so that one wasteful test does not spoil all the others.
 const BUDGET_WITH_CREDIT: isize = 52 << 20;
 
 static ARENAS: [Arena; 16] = [const {
-    Arena { open: mutex(Rank::FreshArena, Open { segment: 0, cut: 0 }), waste: AtomicIsize::new(0) }
+    Arena {
+        open: mutex(Rank::FreshArena, Open { segment: 0, cut: 0, last_thread: 0 }),
+        waste: AtomicIsize::new(0),
+    }
 }; 16];
 
 #[repr(align(64))]
@@ -39,6 +45,8 @@ struct Open {
     segment: usize,
     /// The offset up to which blocks have been cut.
     cut: usize,
+    /// The serial of the thread that has cut the last block.
+    last_thread: u32,
 }
 
 /// Starts each segment.
@@ -79,6 +87,9 @@ pub unsafe fn allocate(local: &Local, length: usize, align: usize) -> Option<usi
     local.register();
     let arena = arena_of(local);
     let mut open = arena.open.lock();
+    if open.last_thread != local.serial() {
+        (open.last_thread, open.cut) = (local.serial(), open.cut.next_multiple_of(THREADS_APART));
+    }
     if open.segment == 0 || open.cut + align + length > LENGTH - MARGIN {
         let has_credit = (1..=FRESH_CREDIT).contains(&local.heap.fresh_credit.get());
         thread::on_side_stack_in_debug(|| arena.replace(&mut open, has_credit))?;
@@ -93,17 +104,20 @@ pub unsafe fn allocate(local: &Local, length: usize, align: usize) -> Option<usi
 
 /// The mode is `Busy`.
 ///
+/// The address of a block's end is that of the next block, and a copy of it on the stack would hide
+/// a leak. So it is never worked out.
+///
 /// # Safety
 /// These are the bytes of a block from [`allocate`], which is not used again.
-pub unsafe fn free(block: Range<usize>) {
-    let segment = block.start & !(LENGTH - 1);
+pub unsafe fn free(start: usize, length: usize) {
+    let (segment, offset) = (start & !(LENGTH - 1), start % LENGTH);
     // SAFETY: the block keeps the header mapped. Its arena never changes, and guards the rest.
     unsafe {
         let arena = (*header_of(segment)).arena;
         let open = arena.open.lock();
-        arena.add_waste(allowance(block.end - block.start));
+        arena.add_waste(allowance(length));
         let counts = &mut (*header_of(segment)).counts;
-        if counts.remove(block.start - segment..block.end - segment) && open.segment != segment {
+        if counts.remove(offset..offset + length) && open.segment != segment {
             thread::on_side_stack_in_debug(|| arena.give_back(segment));
         }
     }
@@ -137,7 +151,7 @@ impl Arena {
         // SAFETY: the mapping is new.
         unsafe { header_of(segment).write(header) };
         self.add_waste(LENGTH as isize);
-        *open = Open { segment, cut: size_of::<Header>() + MARGIN };
+        (open.segment, open.cut) = (segment, size_of::<Header>() + MARGIN);
         Some(())
     }
 
