@@ -47,7 +47,7 @@ impl Stack {
 
     /// The return addresses that follow the tracker's own.
     pub fn outside_tracker(&self) -> &'static [usize] {
-        let is_own = |address: &&usize| self.symbols[address].iter().all(Frame::is_tracker);
+        let is_own = |at: &&usize| self.symbols[at].last().is_some_and(Frame::is_tracker);
         &self.addresses[self.addresses.iter().take_while(is_own).count()..]
     }
 
