@@ -89,7 +89,7 @@ impl Heap<'_> {
             if !zeroed {
                 block.prepare(0, call.fills());
             }
-            self.track(call, block)
+            self.hand_over(call, block, call.record(block))
         }
     }
 
@@ -122,15 +122,21 @@ impl Heap<'_> {
         (0..100).find_map(|_| Block::obtain(self.0, layout, flags, zeroed, &Policy::current()))
     }
 
-    /// Records a block, and returns it, a copy of it, or null.
+    /// Returns what the program gets for a block: the block, a copy of it, or null.
     ///
     /// # Safety
-    /// The block is new from [`Self::obtain`]. Only the result is used afterwards.
+    /// The block is new, and `recorded` is what [`Call::record`] gave for it. Only the result is used
+    /// afterwards.
     #[inline(always)]
-    unsafe fn track(self, call: Call<'_>, block: Block) -> *mut u8 {
+    unsafe fn hand_over(
+        self,
+        call: Call<'_>,
+        block: Block,
+        recorded: Option<(Record, u64)>,
+    ) -> *mut u8 {
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            match call.record(block) {
+            match recorded {
                 Some((record, number)) if watch::may_concern(number, call.policy) => {
                     self.track_watched(block.start, record, number)
                 }
@@ -141,7 +147,7 @@ impl Heap<'_> {
     }
 
     /// # Safety
-    /// As for [`Self::track`]. `record` is the block's.
+    /// As for [`Self::hand_over`]. `record` is the block's.
     #[cold]
     unsafe fn track_watched(self, start: *mut u8, record: Record, number: u64) -> *mut u8 {
         let (block, options) = (Block::of(start, &record), config::options());
@@ -162,7 +168,7 @@ impl Heap<'_> {
     /// block is replaced by such a one.
     ///
     /// # Safety
-    /// As for [`Self::track`].
+    /// As for [`Self::hand_over`].
     #[cold]
     unsafe fn leave_untracked(self, start: *mut u8, layout: Layout, flags: Flags) -> *mut u8 {
         TABLE.note_untracked_block();

@@ -6,9 +6,7 @@ use std::ptr::null_mut;
 use super::block::{self, Block};
 use super::lock_all::ReallocGuard;
 use super::sweep;
-use super::{
-    ALWAYS_MOVED, Call, Heap, Policy, audit, fresh, fresh_block, insert, remove, scrub, watch,
-};
+use super::{ALWAYS_MOVED, Call, Heap, Policy, audit, fresh, fresh_block, insert, remove, scrub};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 use crate::{config, sys};
@@ -29,6 +27,14 @@ fn may_stay(old: &Record, kept: usize, new_size: usize) -> bool {
         || (leaves_no_root && !is_better_fresh && !old.flags().any(Flags::FRESH))
 }
 
+/// What came of leaving a block to its allocator's own `realloc`.
+enum Resize {
+    /// The block has no record yet.
+    Done(Block, ReallocGuard),
+    OutOfMemory,
+    HasToMove,
+}
+
 impl Heap<'_> {
     /// # Safety
     /// As for [`std::alloc::GlobalAlloc::realloc`], though most breaches are reported and survived.
@@ -47,7 +53,7 @@ impl Heap<'_> {
         let call = Call::new(local, &policy, new_size);
         let address = sys::untagged(start.addr());
         let mut kept = if layout.size() < new_size { layout.size() } else { new_size };
-        let mut flags = Flags::NONE;
+        let (mut flags, mut resize) = (Flags::NONE, Resize::HasToMove);
         if call.mode == Mode::Busy {
             TABLE.note_untracked_block();
         } else if let Some(old) = local.busy(|| TABLE.get(address)) {
@@ -61,10 +67,8 @@ impl Heap<'_> {
                 && !enters_a_check(call, &old)
             {
                 // SAFETY: the record shows that the block is ours.
-                let resize = || unsafe { self.resize(call, start, old, new_layout) };
-                if let Some(resized) = thread::on_side_stack_in_debug(resize) {
-                    return resized;
-                }
+                let work = || unsafe { self.resize(call, start, old, new_layout) };
+                resize = thread::on_side_stack_in_debug(work);
             }
         } else if !TABLE.has_untracked_blocks() {
             // The block has been freed, so there is nothing to copy, and the call fails.
@@ -72,18 +76,30 @@ impl Heap<'_> {
             return null_mut();
         }
 
-        // SAFETY: the block is the caller's, and both it and the new layout have `kept` bytes.
+        let (block, guard) = match resize {
+            Resize::Done(block, guard) => (block, Some(guard)),
+            Resize::OutOfMemory => return null_mut(),
+            // SAFETY: the block is the caller's, and both it and the new layout have `kept` bytes.
+            Resize::HasToMove => match unsafe { self.copy(call, start, kept, new_layout, flags) } {
+                Some(copy) => (copy, None),
+                None => return null_mut(),
+            },
+        };
+        let is_copy = guard.is_none();
+        // SAFETY: the block is new, and the old one is the caller's to give up.
         unsafe {
-            let moved = self.copy(call, start, kept, new_layout, flags);
-            if !moved.is_null() {
+            // Both ways come to this one capture, so that one call in the program has one stack.
+            let result = self.track_reallocated(call, block, guard);
+            // The original goes last. So one of the two has a record at every moment, and a scan
+            // finds what the block owns.
+            if is_copy && !result.is_null() {
                 self.free(local, start, layout);
             }
-            moved
+            result
         }
     }
 
-    /// Allocates and records a copy of the `kept` bytes at `start`. So one of the two copies has a
-    /// record at every moment, and a scan finds what the block owns.
+    /// A new block that begins with the `kept` bytes at `start`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn copy(
         self,
@@ -92,25 +108,42 @@ impl Heap<'_> {
         kept: usize,
         layout: Layout,
         flags: Flags,
-    ) -> *mut u8 {
-        let Some(copy) = self.obtain(call, layout, flags, false) else { return null_mut() };
+    ) -> Option<Block> {
+        let copy = self.obtain(call, layout, flags, false)?;
         // SAFETY: the blocks are distinct, and at least `kept` bytes long.
         unsafe {
             copy.copy_from(start, kept);
             copy.prepare(kept, call.fills());
-            self.track(call, copy)
         }
+        Some(copy)
     }
 
-    /// Uses the `realloc` of the block's own allocator. `None` if the block has to move instead.
-    #[inline(never)]
-    unsafe fn resize(
+    /// # Safety
+    /// The block is new, and only the result is used afterwards. One that was resized comes with its
+    /// guard.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn track_reallocated(
         self,
         call: Call<'_>,
-        start: *mut u8,
-        old: Record,
-        layout: Layout,
-    ) -> Option<*mut u8> {
+        block: Block,
+        guard: Option<ReallocGuard>,
+    ) -> *mut u8 {
+        let is_resized = guard.is_some();
+        // SAFETY: the caller's promise is passed on.
+        let recorded = unsafe { call.record(block) };
+        if recorded.is_none() && is_resized {
+            // The original is gone, so the call must not fail any more.
+            TABLE.note_untracked_block();
+            return block.start;
+        }
+        drop(guard);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.hand_over(call, block, recorded) }
+    }
+
+    /// Uses the `realloc` of the block's own allocator.
+    #[inline(never)]
+    unsafe fn resize(self, call: Call<'_>, start: *mut u8, old: Record, layout: Layout) -> Resize {
         let (local, options) = (call.local, config::options());
         let block = Block {
             start,
@@ -122,32 +155,23 @@ impl Heap<'_> {
             !old.flags().any(Flags::PAGED | Flags::FROM_C) && options.fail_alloc.is_empty();
         // SAFETY: the block is live, so its redzones can be read.
         if !is_plain || unsafe { block::damage_now(&old) }.is_some() {
-            return None;
+            return Resize::HasToMove;
         }
-        let guard = ReallocGuard::new()?;
-        remove(local, start)?;
+        let Some(guard) = ReallocGuard::new().filter(|_| remove(local, start).is_some()) else {
+            return Resize::HasToMove;
+        };
         // SAFETY: the block is ours, and is not paged.
         let Some(resized) = (unsafe { block.resize(self.0, layout, call.policy) }) else {
             // SAFETY: a resize that fails leaves the block as it was.
             unsafe { restore(local, old) };
             // Our own blocks go on to a move, which is tried many times.
-            return (call.mode == Mode::User).then(null_mut);
+            return if call.mode == Mode::User { Resize::OutOfMemory } else { Resize::HasToMove };
         };
         if layout.size() > old.size() {
             // SAFETY: these bytes are the new end of the block.
             unsafe { resized.prepare(old.size(), call.fills()) };
         }
-        // SAFETY: the block goes to the program, which frees it through us.
-        match unsafe { call.record(resized) } {
-            Some((record, number)) => {
-                drop(guard);
-                if watch::may_concern(number, call.policy) {
-                    watch::break_if_chosen(&record, number, options);
-                }
-            }
-            None => TABLE.note_untracked_block(),
-        }
-        Some(resized.start)
+        Resize::Done(resized, guard)
     }
 }
 

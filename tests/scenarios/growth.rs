@@ -63,6 +63,7 @@ pub const TESTS: &[Test] = &[
     test!(statistics_are_exact_on_one_thread_and_print_as_the_crts),
     test!(each_live_report_names_what_grew),
     test!(one_call_is_one_entry_whatever_its_sizes),
+    test!(one_realloc_is_one_entry_whether_it_moves_or_not),
     test!(a_buffer_that_doubles_now_and_then_stays_on_top),
     test!(a_live_report_names_the_holder_that_grows, Scan),
     test!(a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type, Scan),
@@ -145,6 +146,23 @@ fn one_call_is_one_entry_whatever_its_sizes() {
     });
     let last = reports.last().unwrap();
     assert!(last.contains("1. +3100000 bytes since the first report"), "{last}");
+}
+
+/// The small blocks are moved, and the large ones are resized where they lie.
+fn one_realloc_is_one_entry_whether_it_moves_or_not() {
+    let reports = live_reports("report_interval=0.3 format=causes", || {
+        until_reports(1, || {});
+        let mut kept = Vec::with_capacity(200);
+        for size in black_box([90, 29_990]).into_iter().cycle().take(200) {
+            let mut block = black_box(Vec::<u8>::with_capacity(size));
+            block.reserve_exact(size + 10);
+            kept.push(block);
+        }
+        until_reports(reports_so_far() + 2, || {});
+        std::mem::forget(black_box(kept));
+    });
+    let last = reports.last().unwrap();
+    assert!(last.contains("1. +3010000 bytes since the first report"), "{last}");
 }
 
 fn a_buffer_that_doubles_now_and_then_stays_on_top() {
