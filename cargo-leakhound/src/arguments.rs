@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -16,7 +17,8 @@ Examples:
   cargo leakhound test --baseline leaks.txt --write-baseline    record today's leaks
   cargo leakhound test --baseline leaks.txt                     fail only on new ones
 
-All other arguments go to cargo. The status is cargo's if that fails, and else 23 for a leak.
+All other arguments go to cargo. The status is cargo's if that fails; else 23 for a leak or a heap
+error; and else 24 if some program could not be checked.
 LEAKHOUND_OPTIONS takes further options.";
 
 /// Checks tests and programs for memory leaks, in Rust and in C, with no edit and no rebuild.
@@ -34,6 +36,9 @@ pub struct Arguments {
     /// A file with a leak:PATTERN on each line
     #[arg(long, value_name = "PATH")]
     pub suppressions: Option<PathBuf>,
+    /// Let the target of this name go unchecked; it is still listed
+    #[arg(long, value_name = "NAME")]
+    pub allow_unchecked: Vec<String>,
     /// With json, the summary is the last line of stdout
     #[arg(long, default_value = "text")]
     pub format: Format,
@@ -66,12 +71,12 @@ impl Arguments {
         let (mut own, mut rest, mut action) = (vec![OsString::new()], Vec::new(), None);
         while let Some(word) = words.next() {
             match word.to_str().map(|word| word.split_inclusive('=').next().unwrap_or(word)) {
-                Some("--baseline" | "--suppressions" | "--format") => {
+                Some("--baseline" | "--suppressions" | "--format" | "--allow-unchecked") => {
                     own.extend([word].into_iter().chain(words.next()))
                 }
                 Some(
-                    "--baseline=" | "--suppressions=" | "--format=" | "--write-baseline" | "--help"
-                    | "-h",
+                    "--baseline=" | "--suppressions=" | "--format=" | "--allow-unchecked="
+                    | "--write-baseline" | "--help" | "-h",
                 ) => own.push(word),
                 _ if action.is_none() => own.push(action.insert(word).clone()),
                 Some("--") if action.as_ref().is_some_and(|it| it == "exec") => {
@@ -86,31 +91,57 @@ impl Arguments {
         Ok(Self { rest, ..Self::try_parse_from(own)? })
     }
 
-    /// The value of one of cargo's own options.
-    pub fn cargo_option(&self, name: &str) -> Option<&str> {
-        let words = Vec::from_iter(
-            self.rest.iter().take_while(|it| *it != "--").filter_map(|it| it.to_str()),
-        );
-        let joined = words.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
-        joined.or_else(|| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]))
+    fn cargos_words(&self) -> impl Iterator<Item = &str> {
+        self.rest.iter().take_while(|it| *it != "--").filter_map(|it| it.to_str())
     }
 
-    /// The value of `LEAKHOUND_OPTIONS` for the programs. They run in other folders, so paths are whole.
+    pub fn has_cargo_flag(&self, name: &str) -> bool {
+        self.cargos_words().any(|word| word == name)
+    }
+
+    /// Each value of one of cargo's own options.
+    pub fn cargo_options(&self, name: &str) -> impl Iterator<Item = &str> {
+        let before = [""].into_iter().chain(self.cargos_words());
+        before.zip(self.cargos_words()).filter_map(move |(before, word)| {
+            let joined = word.strip_prefix(name).filter(|rest| !rest.is_empty());
+            let joined = joined
+                .and_then(|rest| rest.strip_prefix('=').or((name.len() == 2).then_some(rest)));
+            (before == name).then_some(word).or(joined)
+        })
+    }
+
+    /// What the tracker sets after `LEAKHOUND_OPTIONS`. Programs run in other folders, so paths are whole.
     pub fn tracker_options(&self) -> anyhow::Result<String> {
-        let mut options = std::env::var("LEAKHOUND_OPTIONS").unwrap_or_default();
+        let mut options = match (self.action, self.format) {
+            (Action::Exec, Format::Text) => "",
+            (Action::Exec, Format::Json) => "format=json",
+            _ => "report_unused=1",
+        }
+        .to_owned();
         for (name, path) in [("baseline", &self.baseline), ("suppressions", &self.suppressions)] {
             let Some(path) = path else { continue };
-            if name == "suppressions" || !self.write_baseline {
+            let whole = std::path::absolute(path)?;
+            if name == "baseline" && self.write_baseline {
+                let create = |folder| {
+                    fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder))
+                };
+                whole
+                    .parent()
+                    .map(create)
+                    .transpose()
+                    .with_context(|| format!("cannot write --baseline {path:?}"))?;
+                options += " write_baseline=1";
+            } else {
                 path.metadata().with_context(|| format!("cannot read --{name} {path:?}"))?;
             }
-            options += &setting(name, &std::path::absolute(path)?.to_string_lossy())?;
+            options += &setting(name, &whole.to_string_lossy())?;
         }
-        Ok(options + if self.write_baseline { " write_baseline=1" } else { "" })
+        Ok(options)
     }
 }
 
 /// A space, and then `name='value'`.
-pub fn setting(name: &str, value: &str) -> anyhow::Result<String> {
+fn setting(name: &str, value: &str) -> anyhow::Result<String> {
     let Some(quote) = ['\'', '"'].into_iter().find(|&quote| !value.contains(quote)) else {
         bail!("the path {value:?} has both kinds of quote, which LEAKHOUND_OPTIONS cannot hold");
     };
@@ -127,7 +158,7 @@ fn our_options_are_taken_from_among_cargos() {
     );
     assert_eq!(test.rest, ["-p", "a", "--target=c", "--", "--format", "terse"]);
     assert_eq!(
-        ["--target", "-p", "--format"].map(|name| test.cargo_option(name)),
+        ["--target", "-p", "--format"].map(|name| test.cargo_options(name).next()),
         [Some("c"), Some("a"), None]
     );
     for line in ["exec --suppressions s -- ls --help", "--suppressions s exec ls --help"] {

@@ -1,126 +1,214 @@
-//! Starts one program with the library preloaded.
+//! What became of each start of a program, as the relay and the tracker have recorded it.
 
-use std::env;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::process::CommandExt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::Value;
 
-use crate::arguments::setting;
-use crate::program::{self, Obstacle};
+use crate::record::{self, HEADER};
+use crate::supervisor::{self, Interrupt};
 
-/// The first argument with which cargo calls this command as its runner.
-pub const RUNNER: &str = "__runner";
-/// Holds the [`Plan`].
-pub const PLAN: &str = "CARGO_LEAKHOUND_PLAN";
-/// The file that describes a [`Launch`], beside its reports.
-pub const LAUNCH_FILE: &str = "launch";
-
-/// What the command tells its runner.
-#[derive(Serialize, Deserialize)]
-pub struct Plan {
-    pub library: PathBuf,
-    /// Each launch makes a folder in this one.
-    pub logs: PathBuf,
-    pub options: String,
-    /// The runner that the user had set, with its arguments.
-    pub users_runner: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub program: PathBuf,
-    pub not_checked: Option<String>,
-    /// For a bundle of doc tests: their names, in the order of their numbers.
-    pub doc_tests: Vec<String>,
-    /// Where it runs, which is its package's folder.
-    pub folder: PathBuf,
+    pub package: String,
+    /// The test that started it, or the doc test that it is.
+    pub test: Option<String>,
+    pub outcome: Outcome,
+    pub has_heap_errors: bool,
+    /// The status for a leak. With 0, the user has chosen that nothing fails.
+    pub leak_status: u8,
+    /// That of the program, and those of its forked children.
+    pub journal: Vec<Line>,
 }
 
-/// Runs a program for cargo. Returns only if that fails.
-pub fn run_for_cargo(words: Vec<OsString>) -> anyhow::Result<anyhow::Error> {
-    let plan: Plan = serde_json::from_str(&env::var(PLAN).context("only cargo calls the runner")?)?;
-    let program = Path::new(words.first().context("no program was given")?).canonicalize()?;
-    let mut line =
-        plan.users_runner.iter().map(OsStr::new).chain(words.iter().map(OsString::as_os_str));
-    let mut command = Command::new(line.next().unwrap_or_default());
-    command.args(line);
-    let is_listing = env::var_os("NEXTEST").is_some() && words.iter().any(|word| word == "--list");
-    if !is_listing {
-        let obstacle = program::obstacle(&program);
-        let folder = tempfile::tempdir_in(&plan.logs)?.keep();
-        let launch = Launch {
-            not_checked: obstacle.map(|obstacle| obstacle.reason().to_owned()),
-            doc_tests: doc_tests(&program),
-            folder: env::current_dir()?,
-            program,
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub enum Outcome {
+    Checked,
+    /// With the reason, and how to get it checked.
+    Unchecked(String),
+    /// Not checked, as the user has chosen.
+    Excused(String),
+}
+
+/// A line of a journal. It is a report, or has one of the fields after `unused_entries`.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct Line {
+    pub subject: String,
+    pub incomplete_reason: Option<String>,
+    pub causes: Vec<Value>,
+    pub unused_rules: Option<BTreeSet<String>>,
+    pub unused_entries: Option<BTreeSet<String>>,
+    pub used_entries: Vec<String>,
+    pub known: Vec<String>,
+    pub heap_error: Option<String>,
+    pub failure: Option<String>,
+}
+
+/// How long a program that outlives cargo has to end, and how long one that was told to has to report.
+const GRACE: Duration = Duration::from_secs(2);
+const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(20);
+
+impl Launch {
+    /// Reads a run's folder. After an `interrupt`, it first ends the programs that still run.
+    pub fn gather(folder: &Path, interrupt: Option<Interrupt>) -> io::Result<Vec<Self>> {
+        let list = || {
+            let names = folder
+                .read_dir()?
+                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+            names.collect::<io::Result<BTreeSet<_>>>()
         };
-        std::fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec(&launch)?)?;
-        // A test of a program's status, or a doc test that should panic, must not see ours.
-        let log = setting("log_path", &folder.join("report").to_string_lossy().replace('%', "%%"))?;
-        let options = format!(
-            "{}{log} log_suffix=.json format=json exitcode=0 report_clean=1 report_unused=1",
-            plan.options
+        let id_of = |name: &String| {
+            Some(name.strip_suffix(record::SUFFIX).filter(|_| name != record::PLAN)?.to_owned())
+        };
+        let path_of = |id: &str| folder.join(format!("{id}{}", record::SUFFIX));
+        wait_for(
+            Vec::from_iter(list()?.iter().filter_map(id_of).map(|id| path_of(&id))),
+            interrupt,
         );
-        let is_target = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
-        let siblings = launch.program.ancestors().find(is_target).map(|folder| folder.join(""));
-        prepare(
-            &mut command,
-            &plan.library,
-            obstacle,
-            &options,
-            [Some(launch.program), siblings].into_iter().flatten(),
+
+        let names = list()?;
+        let read = |id: String| {
+            Some((id.clone(), fs::read(path_of(&id)).ok().filter(|it| it.len() > HEADER)?))
+        };
+        let records = BTreeMap::from_iter(names.iter().filter_map(id_of).filter_map(read));
+        let handed_on = BTreeSet::from_iter(
+            records.values().map(|it| (field(it, "parent"), field(it, "program"))),
         );
+        let mut launches = Vec::new();
+        for (id, bytes) in &records {
+            // The runner has started the program, which has a record of its own.
+            if bytes[record::STATE] == 0
+                && handed_on.contains(&(id.clone(), field(bytes, "program")))
+            {
+                continue;
+            }
+            let mut outcome = outcome_of(bytes, is_running(&path_of(id)));
+            let mut journal = Vec::new();
+            for name in
+                names.range(format!("{id}.")..format!("{id}/")).filter(|it| it.ends_with(".jsonl"))
+            {
+                for line in
+                    serde_json::Deserializer::from_slice(&fs::read(folder.join(name))?).into_iter()
+                {
+                    match line {
+                        Ok(line) => journal.push(line),
+                        Err(error) => {
+                            outcome = Outcome::Unchecked(format!("its report is damaged: {error}"))
+                        }
+                    }
+                }
+            }
+            // A forked child answers for itself.
+            if let Some(reason) =
+                journal.iter().find_map(|line: &Line| line.incomplete_reason.clone())
+            {
+                outcome =
+                    if outcome == Outcome::Checked { Outcome::Unchecked(reason) } else { outcome };
+            }
+            launches.push(Self {
+                program: field(bytes, "program").into(),
+                package: field(bytes, "package"),
+                test: Some(field(bytes, "test")).filter(|test| !test.is_empty()),
+                outcome,
+                has_heap_errors: bytes[record::HAS_HEAP_ERRORS] != 0,
+                leak_status: if bytes[record::STATE] == 0 {
+                    crate::LEAK_STATUS
+                } else {
+                    bytes[record::LEAK_STATUS]
+                },
+                journal,
+            });
+        }
+        Ok(launches)
     }
-    Ok(anyhow::Error::new(command.exec())
-        .context(format!("cannot run {:?}", command.get_program())))
 }
 
-/// Since the edition 2024, rustdoc merges doc tests into one program, whose functions are numbered.
-fn doc_tests(program: &Path) -> Vec<String> {
-    let is_bundle = program.ends_with("rust_out") && program::is_doc_test_bundle(program);
-    let list =
-        is_bundle.then(|| Command::new(program).args(["--list", "--format=terse"]).output().ok());
-    let list = list.flatten().map(|output| String::from_utf8_lossy(&output.stdout).into_owned());
-    list.unwrap_or_default()
-        .lines()
-        .filter_map(|line| Some(line.strip_suffix(": test")?.to_owned()))
-        .collect()
+fn field(record: &[u8], name: &str) -> String {
+    String::from_utf8_lossy(record::values(&record[HEADER..], name).next().unwrap_or_default())
+        .into_owned()
 }
 
-/// Becomes the program, so that its streams, signals and status are its own. Returns only if that fails.
-pub fn exec(words: &[OsString], library: &Path, options: &str) -> anyhow::Result<anyhow::Error> {
-    let (name, arguments) =
-        words.split_first().context("exec needs a program: cargo leakhound exec -- PROGRAM")?;
-    let folders = env::var_os("PATH").filter(|_| !name.as_encoded_bytes().contains(&b'/'));
-    let on_path = folders
-        .and_then(|all| env::split_paths(&all).map(|it| it.join(name)).find(|it| it.is_file()));
-    let program = on_path.unwrap_or_else(|| name.into());
-    let resolved = program.canonicalize().with_context(|| format!("cannot run {name:?}"))?;
-    let obstacle = program::obstacle(&resolved);
-    obstacle.inspect(|it| eprintln!("leakhound: {name:?} is not checked: {}", it.reason()));
-    let mut command = Command::new(program);
-    prepare(command.arg0(name).args(arguments), library, obstacle, options, [resolved]);
-    Ok(anyhow::Error::new(command.exec()).context(format!("cannot run {name:?}")))
+/// A process holds a lock on its record for as long as it runs.
+fn is_running(record: &Path) -> bool {
+    // SAFETY: the descriptor is open.
+    File::open(record).is_ok_and(
+        |file| unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0,
+    )
 }
 
-fn prepare(
-    command: &mut Command,
-    library: &Path,
-    obstacle: Option<Obstacle>,
-    options: &str,
-    programs: impl IntoIterator<Item = PathBuf>,
-) {
-    if obstacle.is_none_or(Obstacle::allows_preload) {
-        let others = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty());
-        let libraries = Vec::from_iter([library.into()].into_iter().chain(others));
-        let programs = Vec::from_iter(programs.into_iter().map(PathBuf::into_os_string));
-        command
-            .env("LD_PRELOAD", libraries.join(OsStr::new(":")))
-            .env("LEAKHOUND_OPTIONS", options);
-        command.env("LEAKHOUND_PROGRAMS", programs.join(OsStr::new("\n")));
+fn wait_for(mut records: Vec<PathBuf>, interrupt: Option<Interrupt>) {
+    let signal_all = |records: &[PathBuf], signal, except| {
+        for record in records {
+            let mut pid = [0; 4];
+            let _ = File::open(record)
+                .and_then(|file| file.read_exact_at(&mut pid, record::PID as u64));
+            // Only a forked child may be left, and the number may be another process's by now.
+            let pid = libc::pid_t::from_ne_bytes(pid);
+            let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+            if Some(pid) != except && maps.contains(&*record.to_string_lossy()) {
+                supervisor::send(pid, signal);
+            }
+        }
+    };
+    records.retain(|record| is_running(record));
+    if let Some(Interrupt { signal, only_for: child @ Some(_) }) = interrupt {
+        signal_all(&records, signal, child);
     }
+    let deadline = Instant::now() + if interrupt.is_some() { GRACE_AFTER_SIGNAL } else { GRACE };
+    while !records.is_empty() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+        records.retain(|record| is_running(record));
+    }
+    if interrupt.is_some() {
+        signal_all(&records, libc::SIGKILL, None);
+    }
+}
+
+fn outcome_of(record: &[u8], is_running: bool) -> Outcome {
+    let reason = record[record::REASON..HEADER].split(|&byte| byte == 0).next().unwrap_or_default();
+    let (reason, runner) = (String::from_utf8_lossy(reason).into_owned(), field(record, "runner"));
+    Outcome::Unchecked(match (record[record::STATE], &*field(record, "obstacle")) {
+        (record::CHECKED, _) => return Outcome::Checked,
+        (record::EXCUSED, _) => return Outcome::Excused(reason),
+        (record::UNCHECKED, _) => reason,
+        (record::STARTED, _) if is_running => {
+            "it was still running at the end; have its test wait for it".into()
+        }
+        (record::STARTED, _) => {
+            "it was killed, or ended without `exit`; let it exit, or for SIGINT and SIGTERM \
+                                 set LEAKHOUND_OPTIONS=report_on_interrupt=1"
+                .into()
+        }
+        (_, "sanitized") => return Outcome::Excused("a sanitizer checks it".into()),
+        _ if runner.starts_with("valgrind") => {
+            return Outcome::Excused("Valgrind checks it".into());
+        }
+        (_, "static") => {
+            "it is linked statically; link it dynamically, or test it with the allocator line"
+                .into()
+        }
+        (_, "foreign") => {
+            "it is not an executable for this machine's glibc; test it with the allocator line"
+                .into()
+        }
+        (_, "privileged") => {
+            "it is setuid or setgid, or has capabilities; test it with the allocator line".into()
+        }
+        (_, "script") => {
+            "it is a script; name its interpreter, or the program that it starts".into()
+        }
+        _ if runner.is_empty() => {
+            "the tracker was not loaded into it; test it with the allocator line".into()
+        }
+        _ => format!(
+            "its runner, {runner}, did not start it, or did so as another user or in a sandbox; run it without that runner"
+        ),
+    })
 }

@@ -1,23 +1,32 @@
 //! `cargo leakhound`: checks programs that have no allocator line, through a preloaded tracker.
-#![cfg_attr(not(unix), allow(dead_code))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod arguments;
-#[cfg(unix)]
-mod cargo;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
+mod github;
+#[cfg(target_os = "linux")]
 mod launch;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod library;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod program;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
+mod record;
+#[cfg(target_os = "linux")]
+mod run;
+#[cfg(target_os = "linux")]
 mod summary;
+#[cfg(target_os = "linux")]
+mod supervisor;
+#[cfg(target_os = "linux")]
+mod workspace;
 
 use std::process::ExitCode;
 
 use arguments::Arguments;
 
 const LEAK_STATUS: u8 = 23;
+const UNCHECKED_STATUS: u8 = 24;
 const UNSUPPORTED: &str = "it works only on Linux with glibc, on x86-64 or 64-bit Arm";
 const ALLOCATOR_LINE: &str = "Add leakhound to the project instead, with this line:
 #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();";
@@ -35,24 +44,18 @@ fn parse_arguments() -> Arguments {
     Arguments::split(words).unwrap_or_else(|error| error.exit())
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn run() -> anyhow::Result<u8> {
-    use arguments::{Action, Format};
-
-    if std::env::args_os().nth(1).is_some_and(|word| word == launch::RUNNER) {
-        return Err(launch::run_for_cargo(std::env::args_os().skip(2).collect())?);
+    if std::env::args_os().nth(1).is_some_and(|word| word == run::START) {
+        supervisor::restore_environment();
+        return Err(run::start(&Vec::from_iter(std::env::args_os().skip(2))));
     }
     let arguments = parse_arguments();
-    anyhow::ensure!(!library::BYTES.is_empty(), "{UNSUPPORTED}. {ALLOCATOR_LINE}");
-    let library = library::install()?;
-    if arguments.action != Action::Exec {
-        return cargo::run(&arguments, &library);
-    }
-    let format = if arguments.format == Format::Json { " format=json" } else { "" };
-    Err(launch::exec(&arguments.rest, &library, &(arguments.tracker_options()? + format))?)
+    anyhow::ensure!(library::IS_BUILT, "{UNSUPPORTED}. {ALLOCATOR_LINE}");
+    run::run(&arguments, &library::Libraries::install()?)
 }
 
-#[cfg(not(unix))]
+#[cfg(not(target_os = "linux"))]
 fn run() -> anyhow::Result<u8> {
     parse_arguments();
     anyhow::bail!("{UNSUPPORTED}. {ALLOCATOR_LINE}")

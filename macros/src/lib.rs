@@ -2,6 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::Parser;
 use syn::{Attribute, Error, ItemFn, ReturnType, parse_quote, parse_quote_spanned};
 
 /// Other crates' attributes that make a function a test.
@@ -69,10 +70,11 @@ fn arrange(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream
 }
 
 /// `#[test_case]` above this attribute makes a function for each case, with a `#[test]` that has been
-/// expanded by now. So only the body shows it.
+/// expanded by now. The tokens that it has made point back at it, and those of a written function do not.
 fn is_from_test_case(function: &ItemFn) -> bool {
-    let body = function.block.to_token_stream().to_string();
-    body.split_whitespace().collect::<String>().contains("let_result=super::")
+    let origin = function.sig.fn_token.span.source_text().unwrap_or_default();
+    let makers = Attribute::parse_outer.parse_str(&origin).unwrap_or_default();
+    makers.iter().any(|maker| is_one_of(maker, &["test_case", "test_matrix"]))
 }
 
 fn needs_a_runtime(function: &ItemFn) -> Error {

@@ -4,13 +4,13 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use crate::base::List;
+use crate::heap;
 use crate::report::{Report, Subject};
 use crate::runtime::{self, Query};
 use crate::scan::ScanError;
 use crate::sys::{self, RootFrame};
 use crate::table::TABLE;
 use crate::thread::{self, CheckId};
-use crate::{config, heap};
 
 /// Runs `body`, and panics with a report if it leaked.
 ///
@@ -29,7 +29,7 @@ use crate::{config, heap};
 /// ```
 ///
 /// # Panics
-/// On a leak; on a heap error, such as a double free; on an incomplete scan under `strict=1`; and
+/// On a leak; on a heap error, such as a double free; if it could not check, unless under `strict=0`; and
 /// if [`Tracker`](crate::Tracker) is not the global allocator.
 #[track_caller]
 pub fn check<T>(body: impl FnOnce() -> T) -> T {
@@ -183,7 +183,7 @@ struct Outcome {
 impl Outcome {
     /// `what` completes "the checked code …" if the report lists blocks.
     fn failure(&self, what: &str) -> Option<String> {
-        if !self.report.is_empty() || (config::options().strict && !self.report.is_complete()) {
+        if !self.report.is_empty() || self.report.error().is_some_and(ScanError::fails) {
             thread::on_new_stack(|| {
                 thread::internally(|may_allocate| self.report.log_check(may_allocate))
             });
@@ -195,9 +195,9 @@ impl Outcome {
             _ if self.has_heap_errors => Some(
                 "leakhound: the checked code misused the heap; the report is on stderr".to_owned(),
             ),
-            Some(error) if config::options().strict => {
-                Some(format!("leakhound: strict=1, and the leak check is incomplete: {error}"))
-            }
+            Some(error) if error.fails() => Some(format!(
+                "leakhound: could not check this code, since {error}. With strict=0 it passes."
+            )),
             _ => None,
         })
     }

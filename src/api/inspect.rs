@@ -106,8 +106,8 @@ pub fn set_break_alloc(number: i64) -> i64 {
 /// Tests the guards of every block now, and under `debug_heap=1` every quarantined block too.
 /// Returns whether all are intact. Damage is reported as a heap error, and fails the run.
 ///
-/// If it cannot look, as under `enabled=0`, it prints a notice, and returns false only under
-/// `strict=1`.
+/// If it cannot look, it prints a notice. It then returns false, unless the user has chosen that, as
+/// by `enabled=0` or `strict=0`.
 ///
 /// ```
 /// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
@@ -120,11 +120,11 @@ pub fn set_break_alloc(number: i64) -> i64 {
 /// If [`Tracker`](crate::Tracker) is not the global allocator.
 #[track_caller]
 pub fn check_heap() -> bool {
-    let options = runtime::require_tracker();
+    runtime::require_tracker();
     let check =
         || thread::on_new_stack(|| Ok(heap::check_all()?)).unwrap_or(Err(ScanError::OutOfMemory));
     let errors = runtime::why_not_exact().map_or_else(check, Err);
     errors
         .inspect_err(|&error| report::notice_incomplete(error))
-        .map_or(!options.strict, |errors| errors == 0)
+        .map_or_else(|error| !error.fails(), |errors| errors == 0)
 }

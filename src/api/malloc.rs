@@ -11,13 +11,16 @@ use std::ffi::c_void;
 
 use crate::base::notice;
 use crate::heap::malloc;
+use crate::runtime::{self, coverage};
 use crate::sys::malloc::{self as system, IS_PRELOAD};
-use crate::{runtime, stack, sys};
+use crate::{stack, sys};
 
 pub extern "C" fn start() {
     if runtime::is_active() && runtime::why_not_exact().is_none() {
-        system::prepare();
-        malloc::set_tracking(true);
+        match system::prepare() {
+            true => malloc::set_tracking(true),
+            false => coverage::note_other_malloc(),
+        }
     } else if !IS_PRELOAD && !runtime::is_global_allocator() {
         notice(format_args!(
             "track_malloc! does nothing, since Tracker is not the global allocator"
@@ -25,10 +28,19 @@ pub extern "C" fn start() {
     }
 }
 
-/// For the preloaded library, in a program that has a tracker of its own.
-pub fn stand_down() {
+/// For the preloaded library, in a program that has a tracker of its own. Returns whether the calls
+/// that it passes on reach glibc.
+pub fn stand_down() -> bool {
     malloc::set_tracking(false);
     runtime::cancel_reports();
+    system::next_is_glibc()
+}
+
+#[inline(always)]
+fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    let caller = caller();
+    coverage::note_malloc(size, caller);
+    malloc::allocate(size, align, zeroed, caller)
 }
 
 #[inline(always)]
@@ -38,18 +50,18 @@ fn caller() -> usize {
 
 #[inline(always)]
 pub fn malloc(size: usize) -> *mut u8 {
-    malloc::allocate(size, 1, false, caller())
+    allocate(size, 1, false)
 }
 
 #[inline(always)]
 pub fn calloc(count: usize, size: usize) -> *mut u8 {
-    malloc::allocate(count.saturating_mul(size), 1, true, caller())
+    allocate(count.saturating_mul(size), 1, true)
 }
 
 /// glibc rounds the alignment up to a power of two.
 #[inline(always)]
 pub fn memalign(align: usize, size: usize) -> *mut u8 {
-    malloc::allocate(size, align, false, caller())
+    allocate(size, align, false)
 }
 
 pub use memalign as aligned_alloc;
@@ -99,6 +111,7 @@ pub unsafe fn malloc_usable_size(block: *mut u8) -> usize {
 
 /// It allocates under the thread's own lock. To record that, we would call it again, and deadlock.
 pub unsafe fn pthread_getattr_np(thread: usize, attributes: *mut c_void) -> i32 {
+    coverage::note_stack_query();
     // SAFETY: the caller's contract is passed on.
     malloc::untracked(|| unsafe { system::thread_attributes(thread, attributes) })
 }

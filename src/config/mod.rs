@@ -2,12 +2,16 @@
 //! them, and does not know when they apply.
 
 mod baseline;
+mod launch;
 mod options;
 mod rules;
 
 #[cfg(fuzzing)]
 pub use baseline::properties::fuzz_baseline;
-pub use baseline::{Baseline, Key, baseline, load_baseline, plain};
+pub use baseline::{
+    Allowance, Baseline, DOC_TESTS, Key, MAIN, Target, baseline, doc_test_name, load_baseline,
+};
+pub use launch::{State, find_launch, is_quiet, launch};
 #[cfg(fuzzing)]
 pub use options::properties::fuzz_options;
 pub use options::{

@@ -170,6 +170,8 @@ impl Block {
             } else if self.flags.any(Flags::PAGED) {
                 paged::unmap(self);
             } else if let Some((front, outer)) = padded(self.layout, 0) {
+                let inner =
+                    if self.flags.any(Flags::INTERNAL) { &std::alloc::System } else { inner };
                 inside!(inner.dealloc(self.start.wrapping_sub(front), outer));
             }
         }

@@ -24,7 +24,7 @@ mod sweep;
 mod usual;
 mod watch;
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
 
 pub use audit::{check_all, check_freed_under, fault_error, is_guard_page};
@@ -105,21 +105,13 @@ impl Heap<'_> {
         if wants_fresh {
             return Block::obtain_fresh(self.0, layout, flags, zeroed, policy);
         }
-        match Block::obtain(self.0, layout, flags, zeroed, policy) {
-            Some(block) => {
-                fresh_block::avoid_if_low(local, block.address());
-                Some(block)
-            }
-            None if mode == Mode::Internal => self.obtain_with_retries(layout, flags, zeroed),
-            None => None,
-        }
-    }
-
-    /// A report aborts if one of its allocations fails, and a wrapped allocator may fail at random
-    /// in a test. So our own blocks are tried many times.
-    #[cold]
-    fn obtain_with_retries(self, layout: Layout, flags: Flags, zeroed: bool) -> Option<Block> {
-        (0..100).find_map(|_| Block::obtain(self.0, layout, flags, zeroed, &Policy::current()))
+        // Our own work must not depend on the limits of an allocator that the user has wrapped.
+        let (inner, flags): (&dyn GlobalAlloc, _) = match mode {
+            Mode::Internal => (&System, flags | Flags::INTERNAL),
+            _ => (self.0, flags),
+        };
+        Block::obtain(inner, layout, flags, zeroed, policy)
+            .inspect(|block| fresh_block::avoid_if_low(local, block.address()))
     }
 
     /// Returns what the program gets for a block: the block, a copy of it, or null.
@@ -172,7 +164,7 @@ impl Heap<'_> {
     #[cold]
     unsafe fn leave_untracked(self, start: *mut u8, layout: Layout, flags: Flags) -> *mut u8 {
         TABLE.note_untracked_block();
-        if !flags.any(Flags::FRESH | Flags::PAGED) {
+        if !flags.any(Flags::FRESH | Flags::PAGED | Flags::INTERNAL) {
             return start;
         }
         let plain = Block::obtain(self.0, layout, Flags::NONE, false, &Policy::current());

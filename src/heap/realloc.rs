@@ -64,6 +64,8 @@ impl Heap<'_> {
             if kept > ALWAYS_MOVED
                 && may_stay(&old, kept, new_size)
                 && old.has_layout(layout)
+                && call.mode == Mode::User
+                && !old.flags().any(Flags::INTERNAL)
                 && !enters_a_check(call, &old)
             {
                 // SAFETY: the record shows that the block is ours.

@@ -8,7 +8,7 @@ use super::known::{self, Verdict};
 use super::typer::Typer;
 use super::{Amount, Block, Group, Kind, Report, Subject, output, suppressed};
 use crate::base::can_allocate;
-use crate::config;
+use crate::config::{self, Allowance};
 use crate::graph::Graph;
 use crate::heap::malloc;
 use crate::scan::{Findings, Peek, ScanError, Status};
@@ -107,7 +107,7 @@ impl Report {
         let verdicts = match config::baseline().filter(|_| !sources.is_empty()) {
             Some(_) if !stacks.are_resolved => return Err(ScanError::NoSymbols),
             Some((_, baseline)) => known::judge(baseline, &finder, &sources, counts),
-            None => vec![Verdict::New { allowed: 0 }; sources.len()],
+            None => vec![Verdict::New(Allowance::default()); sources.len()],
         };
         let (mut new, mut known) = (Vec::new(), Vec::new());
         let mut may_be_known = leaked(&is_hidden);
@@ -115,7 +115,7 @@ impl Report {
             source.members.iter().for_each(|&member| may_be_known[member] = false);
             match verdict {
                 Verdict::Known => known.extend(source.members),
-                Verdict::New { allowed } => new.push((source, allowed)),
+                Verdict::New(allowed) => new.push((source, allowed)),
             }
         }
         graph.flood(known.clone(), |_, to| {

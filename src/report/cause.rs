@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::path::{self, Edge, Member, Site};
 use super::typer::Typer;
+use crate::config::Allowance;
 use crate::graph::{self, Graph, Source};
 use crate::scan::Findings;
 use crate::stack::StackId;
@@ -48,8 +49,8 @@ pub struct Cause {
     pub(super) owned: Vec<Site>,
     pub(super) bytes: usize,
     pub(super) blocks: usize,
-    /// How many of those the baseline allows.
-    pub(super) allowed: usize,
+    /// How much of that the baseline allows.
+    pub(super) allowed: Allowance,
 }
 
 impl Cause {
@@ -132,8 +133,8 @@ impl Finder<'_> {
         graph::find_sources(self.graph, leaked, |members| self.shape_of(members), age_of)
     }
 
-    /// Each source comes with the blocks that the baseline allows it. The largest cause is first.
-    pub fn causes(&self, sources: &[(Source, usize)], typer: &mut Typer<'_>) -> Vec<Cause> {
+    /// Each source comes with what the baseline allows it. The largest cause is first.
+    pub fn causes(&self, sources: &[(Source, Allowance)], typer: &mut Typer<'_>) -> Vec<Cause> {
         let mut causes = Vec::from_iter(
             sources.iter().map(|(source, allowed)| self.describe(source, *allowed, typer)),
         );
@@ -176,7 +177,7 @@ impl Finder<'_> {
         source.oldest.iter().copied().min_by_key(|&node| self.rank(node)).unwrap_or_default()
     }
 
-    fn describe(&self, source: &Source, allowed: usize, typer: &mut Typer<'_>) -> Cause {
+    fn describe(&self, source: &Source, allowed: Allowance, typer: &mut Typer<'_>) -> Cause {
         let (anchor, oldest) = (self.anchor(source), &source.oldest);
         let is_part =
             |node| oldest.binary_search(&node).or(source.owned.binary_search(&node)).is_ok();

@@ -69,13 +69,12 @@ impl fmt::Display for Cause {
                 "\n     No loop of strong pointers holds {{{first}}}, so its own owner was lost."
             )?;
         }
-        if self.allowed != 0 {
-            write!(
-                f,
-                "\n     The baseline allows {}, and this has {}.",
-                Count(self.allowed, "block"),
-                self.blocks
-            )?;
+        if self.allowed.blocks != 0 {
+            let (allowed, has) = match self.allowed.blocks < self.blocks {
+                true => (Count(self.allowed.blocks, "block"), self.blocks),
+                false => (Count(self.allowed.bytes, "byte"), self.bytes),
+            };
+            write!(f, "\n     The baseline allows {allowed}, and this has {has}.")?;
         }
         if self.stack.is_cut() {
             write!(f, "\n     Its stack is cut, at a function that has no unwind tables.")?;

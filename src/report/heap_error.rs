@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::crt::{self, ADDRESS_DIGITS};
 use super::lsan::RULE;
-use super::output;
+use super::{journal, output};
 use crate::base::Escaped;
-use crate::config::{Format, Options};
+use crate::config::{self, Format, Options};
 use crate::heap::{ErrorKind, HeapError};
 use crate::stack::{self, StackId};
 use crate::symbols::Stacks;
@@ -17,6 +17,11 @@ use crate::thread::{MayAllocate, Origin};
 
 /// How many errors this process has printed.
 pub static PRINTED: AtomicU32 = AtomicU32::new(0);
+
+/// A forked child answers only for its own.
+pub fn forget_printed_errors() {
+    PRINTED.store(0, Relaxed);
+}
 
 /// `block` is the one that the error is in or near. `is_last` says that the process ends after
 /// this.
@@ -35,7 +40,12 @@ pub fn print_heap_error(
     let stacks = Stacks::resolve(may_allocate, ids.into_iter().flatten());
     let mut text = String::new();
     let _ = ErrorText { options, error, block, stacks, is_last }.write(&mut text);
-    output::publish_text(&text);
+    if config::is_quiet() {
+        journal::add("heap_error", &text);
+    }
+    if output::is_published() {
+        output::publish_text(&text);
+    }
     PRINTED.fetch_add(1, Relaxed);
 }
 

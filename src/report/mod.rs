@@ -8,6 +8,7 @@ mod crt;
 mod growth;
 mod heap_error;
 mod heap_snapshot;
+pub mod journal;
 mod json;
 mod known;
 mod live_graph;
@@ -17,6 +18,7 @@ mod path;
 #[cfg(feature = "profile")]
 mod profile;
 mod retainer;
+mod run;
 mod suppressed;
 mod typer;
 
@@ -27,7 +29,7 @@ use std::sync::Arc;
 pub use amount::Amount;
 pub use cause::Cause;
 pub use growth::{ByStack, History};
-pub use heap_error::print_heap_error;
+pub use heap_error::{forget_printed_errors, print_heap_error};
 use heap_snapshot::HeapSnapshot;
 pub use known::write_baseline;
 pub use output::{has_been_incomplete, notice_incomplete, print_break};
@@ -151,7 +153,7 @@ impl Report {
     }
 
     /// Whether the tracker could see everything. If it could not, it gives no verdict, since any
-    /// might be a false alarm, and prints a notice that says why.
+    /// might be a false alarm, and a notice says why.
     #[must_use]
     pub fn is_complete(&self) -> bool {
         self.error.is_none()

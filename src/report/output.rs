@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{HeapSnapshot, Report, Subject};
+use super::{HeapSnapshot, Report, Subject, journal, known, suppressed};
 use crate::base::{Escaped, notice, write_stderr};
 use crate::config::{self, Color, Format, Options};
 use crate::scan::ScanError;
@@ -26,9 +26,18 @@ pub fn has_been_incomplete() -> bool {
 /// Each reason is given once, so that a suite of checks does not flood its log.
 pub fn notice_incomplete(error: ScanError) {
     let bit = 1 << error as u32;
-    if GIVEN.fetch_or(bit, Relaxed) & bit == 0 {
+    if GIVEN.fetch_or(bit, Relaxed) & bit == 0 && !config::is_quiet() {
         notice(format_args!("the leak check is incomplete: {error}"));
     }
+}
+
+fn has_log() -> bool {
+    !matches!(config::options().log_path, "stderr" | "")
+}
+
+/// Whether findings go to `log_path`. The command's summary takes the place of stderr.
+pub fn is_published() -> bool {
+    !config::is_quiet() || has_log()
 }
 
 fn executable_name(options: &Options) -> Option<String> {
@@ -165,6 +174,14 @@ pub fn publish_text(text: &str) {
 impl Report {
     /// A clean exit prints nothing, in any format.
     pub(crate) fn publish(&self, _: &MayAllocate) {
+        if config::is_quiet() && self.subject == Subject::Leaks {
+            self.add_to_journal();
+            known::add_to_journal();
+            suppressed::add_to_journal(&self.used_rules);
+            if !has_log() {
+                return;
+            }
+        }
         let format = config::options().format;
         let tag = if let Subject::Growth { number } = self.subject {
             format!(".{number}")
@@ -179,7 +196,7 @@ impl Report {
             self.publish_as(format, &tag);
         }
         for (what, list) in ["rule", "baseline entry"].iter().zip(self.unused.iter().flatten()) {
-            for item in list.iter().filter(|_| format != Format::Json) {
+            for item in list.iter().filter(|_| format != Format::Json && !config::is_quiet()) {
                 notice(format_args!("unused {what}: {}", Escaped(item)));
             }
         }
@@ -191,10 +208,21 @@ impl Report {
         let format = config::options().format;
         // A check has no graph.
         let format = if format == Format::HeapSnapshot { Format::Json } else { format };
-        if !matches!(config::options().log_path, "stderr" | "") {
+        if config::is_quiet() && !self.is_empty() {
+            self.add_to_journal();
+        }
+        if has_log() {
             let tag =
                 format.is_document().then(|| format!(".check{}", COUNT.fetch_add(1, Relaxed) + 1));
             self.publish_as(format, &tag.unwrap_or_default());
+        }
+    }
+
+    /// A clean program with no rules has nothing to add, so its exit need not open a file.
+    fn add_to_journal(&self) {
+        let has_rules = !config::rules().is_empty() || config::baseline().is_some();
+        if !self.is_empty() || has_rules || self.error.is_some_and(ScanError::fails) {
+            journal::add_line(self.render(config::options(), Format::Json, false));
         }
     }
 

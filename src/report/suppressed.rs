@@ -7,11 +7,12 @@ use std::time::Duration;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+use super::journal;
 use crate::base::Escaped;
 use crate::config::{self, Options, Pattern};
 use crate::graph::Graph;
 use crate::scan::{Found, ScanError, Status};
-use crate::stack::StackId;
+use crate::stack::{self, StackId};
 use crate::symbols::{Stacks, is_same_function};
 use crate::thread::MayAllocate;
 
@@ -21,6 +22,7 @@ pub struct UsedRule {
     pub pattern: &'static Pattern,
     pub blocks: usize,
     pub bytes: usize,
+    pub stacks: BTreeSet<StackId>,
 }
 
 /// For each stack that has been tried, the first rule that matches it. Names are slow to look up.
@@ -80,6 +82,7 @@ pub fn apply(
         pattern,
         blocks: 0,
         bytes: 0,
+        stacks: BTreeSet::new(),
     }));
     let candidates =
         || blocks.iter().enumerate().filter(|(_, found)| found.status != Status::Reachable);
@@ -92,6 +95,7 @@ pub fn apply(
         is_hidden[at] = true;
         matched.push(at);
         if found.status != Status::OthersLeak {
+            used[rule].stacks.insert(found.record.stack());
             used[rule].blocks += 1;
             used[rule].bytes += found.record.size();
         }
@@ -101,13 +105,24 @@ pub fn apply(
     Ok((is_hidden, used))
 }
 
+/// Tells the command which leaks the rules have covered.
+pub fn add_to_journal(used: &[UsedRule]) {
+    // These bits of an address are the same in each run of a program.
+    let name = |&id: &StackId| {
+        format!("{:x?}", Vec::from_iter(stack::frames_of(id).iter().map(|it| it % 4096)))
+    };
+    if !used.is_empty() {
+        journal::add("known", &Vec::from_iter(used.iter().flat_map(|rule| &rule.stacks).map(name)));
+    }
+}
+
 pub fn write_table(used: &[UsedRule], options: &Options, out: &mut dyn Write) -> io::Result<()> {
     if used.is_empty() || !options.print_suppressions {
         return Ok(());
     }
     let rule = "-".repeat(53);
     writeln!(out, "{rule}\nSuppressions used:\n  count      bytes template")?;
-    for UsedRule { pattern, blocks, bytes } in used {
+    for UsedRule { pattern, blocks, bytes, .. } in used {
         writeln!(out, "{blocks:7} {bytes:10} {}", Escaped(pattern.text()))?;
     }
     writeln!(out, "{rule}\n")

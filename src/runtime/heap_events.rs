@@ -39,6 +39,7 @@ impl Errors {
 fn on_error(error: HeapError) {
     let (local, options) = (thread::local(), config::options());
     let is_fault = matches!(error.kind, ErrorKind::Fault(_));
+    config::launch().inspect(|launch| launch.note_heap_error());
     thread::on_side_stack(|| {
         if ERRORS.add(&error) || is_fault {
             let block = error.block.or_else(|| local.busy(|| TABLE.containing(error.address)));
@@ -77,7 +78,7 @@ fn on_break(record: &Record, stack: StackId) {
 pub fn conclude() -> bool {
     let seen = ERRORS.seen.load(Relaxed);
     let printed = ERRORS.printed.iter().filter(|slot| slot.load(Relaxed) != 0).count();
-    if seen > printed {
+    if seen > printed && !config::is_quiet() {
         let more = seen - printed;
         notice(format_args!("heap errors like those above were seen {more} more time(s)"));
     }
@@ -86,6 +87,7 @@ pub fn conclude() -> bool {
 
 /// A forked child answers only for its own errors.
 pub fn forget_errors() {
+    report::forget_printed_errors();
     ERRORS.seen.store(0, Relaxed);
     ERRORS.printed.iter().for_each(|slot| slot.store(0, Relaxed));
 }

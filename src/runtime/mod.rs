@@ -1,5 +1,6 @@
 //! Wires the layers together: the start, the exit, forks, heap errors and live reports.
 
+pub mod coverage;
 mod exit;
 mod fork;
 mod heap_events;

@@ -1,10 +1,12 @@
 //! Runs a scan, or lists the table, and makes the report.
 
+use std::time::{Duration, Instant};
+
 use crate::base::List;
 use crate::config::{self, Format};
 use crate::report::{History, Report, Subject};
 use crate::scan::{self, Caller, Findings, ScanError, Scope, Snapshot};
-use crate::sys::RootFrame;
+use crate::sys::{self, RootFrame};
 use crate::table::{Flags, TABLE};
 use crate::thread::{self, CheckId};
 
@@ -100,12 +102,31 @@ impl Query {
         match self.subject() {
             Subject::Leaks if !options.record_all => Err(ScanError::Sampled),
             Subject::Leaks if !options.detect_leaks => Err(ScanError::TurnedOff),
-            Subject::Leaks => scan::find_leaks(
-                scope,
-                &Caller::new(roots)?,
-                matches!(self, Self::Exit) && options.show_reachable,
-            ),
+            Subject::Leaks => {
+                let caller = Caller::new(roots)?;
+                let with_reachable = matches!(self, Self::Exit) && options.show_reachable;
+                patiently(|| scan::find_leaks(scope, &caller, with_reachable))
+            }
             _ => scan::list_live(scope, if let Self::Since { epoch } = self { *epoch } else { 0 }),
+        }
+    }
+}
+
+/// Waits out a cause that may pass, such as a thread in the middle of a `write`. All threads run meanwhile.
+fn patiently<T>(scan: impl Fn() -> Result<T, ScanError>) -> Result<T, ScanError> {
+    const PATIENCE: Duration = Duration::from_secs(4);
+    let (mut first_failure, mut pause) = (None, Duration::from_millis(10));
+    loop {
+        match scan() {
+            // A clean run does not even read the clock.
+            Err(error)
+                if error.may_pass()
+                    && first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+            {
+                sys::sleep(pause);
+                pause = (2 * pause).min(PATIENCE / 16);
+            }
+            outcome => return outcome,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{exit, fork, heap_events, monitor};
 use crate::base::{Private, SideStack, notice};
-use crate::config::{self, Options};
+use crate::config::{self, Options, State};
 use crate::scan::ScanError;
 use crate::sys::{self, Backoff};
 use crate::table::TABLE;
@@ -82,6 +82,7 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     sys::lend_memory(&Private);
     thread::install_hooks(&THREAD_HOOKS);
     local.start.is_starting_tracker.set(true);
+    config::find_launch();
     if let Err(error) = options.resolve() {
         refuse_to_start(format_args!("{error}"), &options);
     }
@@ -102,7 +103,17 @@ pub fn start(tracker: usize, mut options: Options, is_wrapping: bool) -> Role {
     if reports_at_exit() {
         sys::install_hooks(&SYS_HOOKS);
     }
-    sys::malloc::dismiss_preload();
+    // Where std passes us by, the preloaded tracker can still check the program.
+    if why_disabled() == Some(ScanError::SharedStd) && config::launch().is_some() {
+        exit::cancel();
+    } else if let Some(launch) = config::launch() {
+        sys::malloc::dismiss_preload();
+        launch.set_leak_status(options.exitcode);
+        launch.set_state(match why_disabled() {
+            Some(reason) if !reason.fails() => State::Excused(reason.reason()),
+            _ => State::Started,
+        });
+    }
     if options.enabled {
         if let Err(error) = thread::internally(|_| {
             config::load_rules(&options).and_then(|()| config::load_baseline(&options))
@@ -155,7 +166,7 @@ pub fn why_not_exact() -> Option<ScanError> {
 
 /// Whether the exit gets a verdict, or the reason why a user who expects one gets none.
 fn reports_at_exit() -> bool {
-    matches!(why_disabled(), None | Some(ScanError::SharedStd))
+    !matches!(why_disabled(), Some(ScanError::TurnedOff | ScanError::AnotherChecker))
 }
 
 /// Ends the process over a bad setting. It does not allocate.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::base::OutOfMemory;
 use crate::heap::LockError;
-use crate::sys;
+use crate::{config, sys};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum ScanError {
@@ -24,6 +24,9 @@ pub enum ScanError {
     NoSymbols,
     MallocBypassed,
     Sampled,
+    OwnAllocator,
+    OwnMalloc,
+    NoJournal,
 }
 
 impl From<OutOfMemory> for ScanError {
@@ -62,9 +65,22 @@ impl fmt::Display for ScanError {
 }
 
 impl ScanError {
+    /// Whether a run or a check fails for it. It does not where the user has chosen to have no verdict.
+    pub fn fails(self) -> bool {
+        let is_chosen = matches!(self, Self::TurnedOff | Self::Sampled | Self::AnotherChecker);
+        config::options().strict && sys::HAS_SCAN && !is_chosen
+    }
+
+    /// Whether another try may not meet it.
+    pub fn may_pass(self) -> bool {
+        matches!(self, Self::ThreadWouldNotStop | Self::StuckInAllocator)
+    }
+
     pub fn reason(self) -> &'static str {
         match self {
-            Self::TurnedOff => "leak checking is turned off by enabled=0 or detect_leaks=0",
+            Self::TurnedOff => {
+                "leak checking is turned off by enabled=0, detect_leaks=0 or leak_check_at_exit=0"
+            }
             Self::Sampled => "only some blocks have a record, under record_all=0",
             Self::Unsupported => "this platform has no reachability scan",
             Self::OutOfMemory => "there was no memory for it",
@@ -89,8 +105,15 @@ impl ScanError {
             Self::Sandboxed => "the program's seccomp filter may forbid stopping its threads",
             Self::SharedStd => {
                 "std is a shared library that does not use the global allocator, as under -Cprefer-dynamic \
-                 and in the tests of a proc-macro crate"
+                 and in the tests of a proc-macro crate; `cargo leakhound` checks those"
             }
+            Self::OwnAllocator => {
+                "it has a global allocator that does not call malloc; wrap that in leakhound::Tracker::wrapping"
+            }
+            Self::OwnMalloc => {
+                "its malloc is not glibc's, so C's blocks cannot be seen; for Rust's, use the allocator line alone"
+            }
+            Self::NoJournal => "it had something to report, but could no longer write a file",
             Self::AnotherChecker => "leakhound stands aside under Miri, Valgrind or a sanitizer",
             Self::ExitInsideAllocator => "a signal handler exited from inside the allocator",
         }

@@ -81,9 +81,11 @@ impl Stacks {
         };
         let are_resolved = named.is_some();
         let symbols = Arc::new(named.unwrap_or_else(|| {
-            notice(format_args!(
-                "stacks have no names, for want of a thread, of memory, or of the lock of `backtrace`"
-            ));
+            if !config::is_quiet() {
+                notice(format_args!(
+                    "stacks have no names, for want of a thread, of memory, or of the lock of `backtrace`"
+                ));
+            }
             let mut bare = Symbols::new();
             for &address in stacks.iter().copied().flatten() {
                 let frame = || vec![Frame { address: address - 1, ..Frame::default() }];

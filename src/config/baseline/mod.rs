@@ -1,5 +1,6 @@
 //! A baseline: the leaks that a project has today, and that do not fail a run.
 
+mod key;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
 mod text;
@@ -9,8 +10,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub use key::{DOC_TESTS, Key, MAIN, Target, doc_test_name};
 use once_cell::sync::OnceCell;
-pub use text::plain;
+use text::plain;
 
 use crate::base::Escaped;
 use crate::config::Options;
@@ -18,26 +20,39 @@ use crate::sys;
 
 static LOADED: OnceCell<(PathBuf, Baseline)> = OnceCell::new();
 
-/// It has no line and no path, so that it outlasts edits and is the same in any checkout.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug)]
-pub struct Key {
-    pub program: String,
-    pub test: String,
-    pub is_cycle: bool,
-    pub site: String,
-    /// It only tells apart the causes of one site. A leak that changes its size is still known.
-    pub size: usize,
+/// How much has leaked, or may.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct Allowance {
+    pub blocks: usize,
+    pub bytes: usize,
 }
 
-impl Key {
-    pub fn new(program: &str, test: &str, is_cycle: bool, site: &str, size: usize) -> Self {
-        Self { program: plain(program), test: plain(test), is_cycle, site: plain(site), size }
+impl Allowance {
+    /// The bytes of an entry from version 1, which had no bound.
+    pub const ANY_BYTES: usize = usize::MAX;
+
+    /// A leaked path or message is longer on another machine, and a buffer grows by doubling.
+    pub fn with_room(self) -> Self {
+        Self { bytes: self.bytes.saturating_mul(2).saturating_add(1024), ..self }
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.blocks >= other.blocks && self.bytes >= other.bytes
+    }
+
+    /// Combines the blocks of both, and their bytes.
+    pub fn zip(self, other: Self, combine: fn(usize, usize) -> usize) -> Self {
+        Self { blocks: combine(self.blocks, other.blocks), bytes: combine(self.bytes, other.bytes) }
+    }
+
+    pub fn sum(all: impl IntoIterator<Item = Self>) -> Self {
+        all.into_iter().fold(Self::default(), |sum, it| sum.zip(it, usize::saturating_add))
     }
 }
 
 #[derive(Default, PartialEq, Eq, Debug)]
 pub struct Entry {
-    pub blocks: usize,
+    pub amount: Allowance,
     /// The lines that the user has written above it.
     comments: Vec<String>,
 }
@@ -66,12 +81,51 @@ impl Baseline {
     }
 
     /// Records what was `seen`, in place of the entries that it `replaces`. Any other only grows.
-    pub fn update(&mut self, seen: &BTreeMap<Key, usize>, replaces: impl Fn(&Key) -> bool) {
-        self.entries.retain(|key, _| seen.contains_key(key) || !replaces(key));
-        for (key, &blocks) in seen {
-            let entry = self.entries.entry(key.clone()).or_default();
-            entry.blocks = if replaces(key) { blocks } else { blocks.max(entry.blocks) };
+    pub fn update(&mut self, seen: &BTreeMap<Key, Allowance>, replaces: impl Fn(&Key) -> bool) {
+        let is_vaguer = |old: &Key| {
+            seen.keys()
+                .any(|new| new.refines(old) && new.size == old.size && new.group() != old.group())
+        };
+        let mut dropped = self.take(|key| replaces(key) || is_vaguer(key));
+        let seen = Vec::from_iter(seen);
+        for group in seen.chunk_by(|a, b| a.0.group() == b.0.group()) {
+            // Each run of a program has the allowance to itself, so the largest run's is enough.
+            let is_rival = |key: &Key| key.group() == group[0].0.group();
+            let rivals = self.entries.iter().filter(|it| is_rival(it.0));
+            let (old, new) = (
+                Allowance::sum(rivals.map(|it| it.1.amount)),
+                Allowance::sum(group.iter().map(|it| *it.1)),
+            );
+            if old.covers(new) {
+                continue;
+            } else if new.covers(old) {
+                dropped.extend(self.take(is_rival));
+            }
+            for &(key, &amount) in group {
+                let entry = self.entries.entry(key.clone()).or_default();
+                entry.amount = entry.amount.zip(amount, usize::max);
+            }
         }
+        for (old, comments) in dropped {
+            let heirs = self.entries.iter_mut().filter(|it| it.0.refines(&old));
+            heirs
+                .min_by_key(|it| it.0.size != old.size)
+                .into_iter()
+                .for_each(|it| it.1.comments.extend(comments.clone()));
+        }
+    }
+
+    /// Removes entries, and returns their comments.
+    fn take(&mut self, is_taken: impl Fn(&Key) -> bool) -> Vec<(Key, Vec<String>)> {
+        let keys = Vec::from_iter(self.entries.keys().filter(|key| is_taken(key)).cloned());
+        keys.into_iter()
+            .filter_map(|key| self.entries.remove_entry(&key))
+            .map(|it| (it.0, it.1.comments))
+            .collect()
+    }
+
+    pub fn amounts(&self) -> BTreeMap<Key, Allowance> {
+        self.entries.iter().map(|(key, entry)| (key.clone(), entry.amount)).collect()
     }
 }
 
@@ -93,4 +147,20 @@ pub fn load_baseline(options: &Options) -> Result<(), String> {
     let baseline = Baseline::read(&path, options.write_baseline)?;
     let _ = LOADED.set((path, baseline));
     Ok(())
+}
+
+#[test]
+fn many_runs_of_one_program_leave_the_entry_of_the_largest() {
+    let mut baseline = Baseline::default();
+    for (test, size) in [("main 1", 9), ("main 2", 30), ("main 3", 12)] {
+        let key = Key::new(&Target::new("p", "p (bin)"), test, false, "f", size);
+        baseline
+            .update(&[(key, Allowance { blocks: 1, bytes: size })].into(), |old| old.test == test);
+    }
+    assert_eq!(
+        Vec::from_iter(baseline.entries.keys().map(|it| (&*it.test, it.size))),
+        [("main 2", 30)]
+    );
+    baseline.update(&BTreeMap::new(), |old| old.test == "main 2");
+    assert!(baseline.entries.is_empty());
 }

@@ -1,6 +1,6 @@
 //! What holds for any baseline. `cargo fuzz` and a seeded test both try it.
 
-use super::{Baseline, Key};
+use super::{Baseline, Key, Target};
 
 /// A file is refused in one line of text, or reads the same once it is written out again. So does an
 /// entry with any names.
@@ -11,7 +11,10 @@ pub fn fuzz_baseline(input: &[u8]) {
         Baseline::default()
     });
     let name = String::from_utf8_lossy(&input[..input.len().min(200)]);
-    baseline.entries.entry(Key::new(&name, &name, true, &name, 1)).or_default();
+    baseline
+        .entries
+        .entry(Key::new(&Target::new(&name, &name), &name, true, &name, 1))
+        .or_default();
     assert_eq!(Baseline::parse(baseline.to_string().as_bytes()), Ok(baseline));
 }
 
@@ -21,6 +24,7 @@ fn hold_for_random_files() {
         "\nleakhound baseline version 1\n",
         "\na | b | direct | c | 1 bytes | 2 blocks\n",
         "| b | cycle | c | 1 byte | 3 block\r",
+        "\np | doc tests | t (line 1) - | direct | c::__doctest_1 | 1 bytes | 2 blocks | ? bytes\n",
         "#",
         "|",
         "<<<<<<<",

@@ -2,14 +2,17 @@
 
 use std::fmt::{self, Write};
 
-use super::{Baseline, Key};
-use crate::base::Escaped;
+use super::key::UNKNOWN;
+use super::{Allowance, Baseline, DOC_TESTS, Key, Target};
+use crate::base::{Count, Escaped};
 use crate::config::rules::lines;
 
 pub const MAX_BYTES: usize = 16 << 20;
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const VERSION_LINE: &str = "leakhound baseline version ";
-const LEGEND: &str = "# program | test | kind | site | size of the first block | blocks";
+const LEGEND: &str =
+    "# package | target | test | kind | site | size of the first block | blocks | size of all";
+const LEGEND_1: &str = "# program | test | kind | site | size of the first block | blocks";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ParseError {
@@ -40,7 +43,7 @@ impl fmt::Display for ParseError {
             Fault::Version(version) => {
                 write!(
                     f,
-                    "version {version}, but this leakhound reads version {VERSION}; update leakhound"
+                    "version {version}, but this leakhound reads up to version {VERSION}; update leakhound"
                 )
             }
             Fault::NoVersion => {
@@ -69,13 +72,15 @@ impl Baseline {
         let mut versions =
             numbered().filter_map(|(line, text)| Some((line, version_of(text)?))).peekable();
         let has_version = versions.peek().is_some();
-        if let Some((line, version)) = versions.find(|&(_, version)| version != VERSION) {
+        if let Some((line, version)) =
+            versions.find(|&(_, version)| !(1..=VERSION).contains(&version))
+        {
             return Err(ParseError::At(line, Fault::Version(version)));
         }
         let mut this = Self::default();
-        for (line, text) in
-            numbered().filter(|&(_, it)| !it.is_empty() && it != LEGEND && version_of(it).is_none())
-        {
+        for (line, text) in numbered().filter(|&(_, it)| {
+            !it.is_empty() && ![LEGEND, LEGEND_1].contains(&it) && version_of(it).is_none()
+        }) {
             let fail = |fault| ParseError::At(line, fault);
             if ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|it| text.starts_with(it)) {
                 return Err(fail(Fault::Conflict));
@@ -83,11 +88,11 @@ impl Baseline {
                 this.comments.push(text.to_owned());
                 continue;
             }
-            let (key, blocks) = parse_entry(text)
+            let (key, amount) = parse_entry(text)
                 .ok_or_else(|| fail(Fault::NoEntry(text.chars().take(60).collect())))?;
             has_version.then_some(()).ok_or_else(|| fail(Fault::NoVersion))?;
             let entry = this.entries.entry(key).or_default();
-            entry.blocks = entry.blocks.max(blocks);
+            entry.amount = entry.amount.zip(amount, usize::max);
             for comment in std::mem::take(&mut this.comments) {
                 if entry.comments.last() != Some(&comment) {
                     entry.comments.push(comment);
@@ -98,18 +103,27 @@ impl Baseline {
     }
 }
 
-fn parse_entry(text: &str) -> Option<(Key, usize)> {
-    let fields = Vec::from_iter(text.split('|').map(str::trim));
-    let &[program, test, kind @ ("direct" | "cycle"), site, size, blocks] = fields.as_slice()
+/// A merge may leave lines of both versions in one file, so the number of fields tells which one has.
+fn parse_entry(text: &str) -> Option<(Key, Allowance)> {
+    let mut fields = Vec::from_iter(text.split('|').map(str::trim));
+    if let &[program, _, _, _, _, _] = fields.as_slice() {
+        fields.splice(..1, [UNKNOWN, if program == "rust_out" { DOC_TESTS } else { program }]);
+        fields.push("? bytes");
+    }
+    let &[package, target, test, kind @ ("direct" | "cycle"), site, size, blocks, bytes] =
+        fields.as_slice()
     else {
         return None;
     };
     let number = |text: &str, unit| {
         let (number, rest) = text.split_once(char::is_whitespace)?;
-        number.parse().ok().filter(|_| rest.trim().trim_end_matches('s') == unit)
+        let number =
+            if number == UNKNOWN { Some(Allowance::ANY_BYTES) } else { number.parse().ok() };
+        number.filter(|_| rest.trim().trim_end_matches('s') == unit)
     };
-    let key = Key::new(program, test, kind == "cycle", site, number(size, "byte")?);
-    Some((key, number(blocks, "block")?))
+    let key =
+        Key::new(&Target::new(package, target), test, kind == "cycle", site, number(size, "byte")?);
+    Some((key, Allowance { blocks: number(blocks, "block")?, bytes: number(bytes, "byte")? }))
 }
 
 /// Replaces what would end a field or a line, or hide one. A name that has been through this stays.
@@ -133,7 +147,8 @@ pub fn plain(name: &str) -> String {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.is_cycle { "cycle" } else { "direct" };
-        write!(f, "{} | {} | {kind} | {} | {} bytes", self.program, self.test, self.site, self.size)
+        let Self { target: Target { package, name }, test, site, size, .. } = self;
+        write!(f, "{package} | {name} | {test} | {kind} | {site} | {size} bytes")
     }
 }
 
@@ -142,7 +157,11 @@ impl fmt::Display for Baseline {
         writeln!(f, "{VERSION_LINE}{VERSION}\n{LEGEND}")?;
         for (key, entry) in &self.entries {
             entry.comments.iter().try_for_each(|comment| writeln!(f, "{comment}"))?;
-            writeln!(f, "{key} | {}", crate::base::Count(entry.blocks, "block"))?;
+            write!(f, "{key} | {} | ", Count(entry.amount.blocks, "block"))?;
+            match entry.amount.bytes {
+                Allowance::ANY_BYTES => writeln!(f, "{UNKNOWN} bytes")?,
+                bytes => writeln!(f, "{}", Count(bytes, "byte"))?,
+            }
         }
         self.comments.iter().try_for_each(|comment| writeln!(f, "{comment}"))
     }
@@ -152,19 +171,31 @@ impl fmt::Display for Baseline {
 mod tests {
     use super::*;
 
-    const SAMPLE: &str = include_str!("../../../tests/samples/baseline-v1.txt");
+    const SAMPLE: &str = include_str!("../../../tests/samples/baseline-v2.txt");
+    const SAMPLE_1: &str = include_str!("../../../tests/samples/baseline-v1.txt");
+    const VIEW: &str = "<app::View as core::default::Default>::default";
 
     #[test]
-    fn the_first_version_reads_and_is_written_as_it_was() {
+    fn the_second_version_reads_and_is_written_as_it_was() {
         let baseline = Baseline::parse(SAMPLE.as_bytes()).unwrap();
-        let key = Key::new(
-            "app",
-            "tests::views",
-            true,
-            "<app::View as core::default::Default>::default",
-            56,
-        );
-        assert_eq!((baseline.entries.len(), baseline.entries[&key].blocks), (3, 12));
+        let key = Key::new(&Target::new("app", "app (src/lib.rs)"), "tests::views", true, VIEW, 56);
+        assert_eq!(baseline.entries[&key].amount, Allowance { blocks: 12, bytes: 480 });
+        assert_eq!(baseline.to_string(), SAMPLE);
+    }
+
+    #[test]
+    fn the_first_version_opens_whole_and_a_new_run_takes_over_its_entries() {
+        let doc_test = "rust_out | main | direct | rust_out::main::_doctest_main_src_lib_rs_9_0 | 8 bytes | 1 block";
+        let mut baseline = Baseline::parse(format!("{SAMPLE_1}{doc_test}").as_bytes()).unwrap();
+        let migrated = [
+            "? | app | main | direct | app::config::load | 64 bytes | 1 block | ? bytes",
+            "# The view and its document hold each other.",
+            &format!("? | app | tests::views | cycle | {VIEW} | 56 bytes | 12 blocks | ? bytes"),
+            "? | cli | main 5f3a09c1 | direct | cli::main::{{closure}} | 4096 bytes | 2 blocks | ? bytes",
+            "? | doc tests | main | direct | rust_out::main | 8 bytes | 1 block | ? bytes",
+        ];
+        assert_eq!(Vec::from_iter(baseline.to_string().lines().skip(2)), migrated);
+        baseline.update(&Baseline::parse(SAMPLE.as_bytes()).unwrap().amounts(), |_| false);
         assert_eq!(baseline.to_string(), SAMPLE);
     }
 
@@ -176,7 +207,7 @@ mod tests {
                     .unwrap()
                     .entries
                     .into_iter()
-                    .map(|it| (it.0, it.1.blocks)),
+                    .map(|it| (it.0, it.1.amount)),
             )
         };
         for saved in [
@@ -194,8 +225,8 @@ mod tests {
         let error = |text: String| Baseline::parse(text.as_bytes()).unwrap_err();
         assert_eq!(error(format!("\n<<<<<<< HEAD\n{SAMPLE}")), ParseError::At(2, Fault::Conflict));
         assert_eq!(
-            error(format!("new syntax\n{VERSION_LINE}2")),
-            ParseError::At(2, Fault::Version(2))
+            error(format!("new syntax\n{VERSION_LINE}3")),
+            ParseError::At(2, Fault::Version(3))
         );
         assert_eq!(error(SAMPLE.replace(VERSION_LINE, "#")), ParseError::At(3, Fault::NoVersion));
         assert_eq!(error("leak:a".into()), ParseError::At(1, Fault::NoEntry("leak:a".into())));

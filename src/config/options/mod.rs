@@ -148,12 +148,6 @@ impl Options {
         if self.max_leaks == 0 { count } else { self.max_leaks.min(count) }
     }
 
-    /// Whether an option shows that the user expects a verdict at exit, also where there is no
-    /// scan.
-    pub(crate) fn asks_for_verdict(&self) -> bool {
-        self.strict || self.show_reachable || self.repeats_a_check
-    }
-
     fn apply(
         &mut self,
         text: &'static [u8],
@@ -202,9 +196,7 @@ impl Options {
         self.set(name, value).map_err(|error| match error {
             SetError::UnknownName => Problem::UnknownName(name),
             SetError::Expected(expected) => Problem::BadValue { name, value, expected },
-        })?;
-        self.repeats_a_check |= matches!(name, "detect_leaks" | "leak_check_at_exit");
-        Ok(())
+        })
     }
 
     fn check_ranges(&self) -> Result<(), Problem> {
@@ -239,10 +231,18 @@ impl Options {
         self.check_ranges()
     }
 
+    /// Applies a field of the launch record, if `cargo leakhound` has started this process.
+    fn apply_commands(&mut self, field: &str) -> Result<(), OptionError> {
+        let text = super::launch().and_then(|launch| launch.value(field)).unwrap_or_default();
+        self.apply(text.as_bytes(), &mut Dialect::Own, 0)
+            .map_err(|problem| OptionError { source: "cargo leakhound", problem })
+    }
+
     /// Applies the environment to these defaults. On an error, they hold what was read before it.
     pub(crate) fn resolve(&mut self) -> Result<(), OptionError> {
         self.check_code()
             .map_err(|problem| OptionError { source: "options set in code", problem })?;
+        self.apply_commands("defaults")?;
         if let Some(text) = sys::trusted_variable(LSAN) {
             let mut complain = |problem| {
                 let error = OptionError { source: "LSAN_OPTIONS", problem };
@@ -259,6 +259,7 @@ impl Options {
             self.apply(text.leak(), &mut Dialect::Own, 0)
                 .map_err(|problem| OptionError { source: "LEAKHOUND_OPTIONS", problem })?;
         }
+        self.apply_commands("options")?;
         if !self.record_all {
             let has_lists = !self.break_alloc.is_empty() || !self.fail_alloc.is_empty();
             if self.debug_heap || self.guard_pages != 0 || has_lists || self.sample_every != 1 {

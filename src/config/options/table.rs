@@ -34,8 +34,6 @@ macro_rules! options {
         #[must_use]
         pub struct Options {
             $(pub(crate) $name: $stored,)*
-            /// Whether the environment has turned on a check that is on by default.
-            pub(crate) repeats_a_check: bool,
             /// The file that `LSAN_OPTIONS` names, whose faults must not stop the program.
             pub(crate) lsan_suppressions: &'static str,
         }
@@ -43,7 +41,7 @@ macro_rules! options {
         impl Options {
             /// Every option at its default.
             pub const fn new() -> Self {
-                Self { $($name: $default,)* repeats_a_check: false, lsan_suppressions: "" }
+                Self { $($name: $default,)* lsan_suppressions: "" }
             }
 
             $(options!(@setter $(#[doc = $help])+ $name: $stored $(, $value: $given, $convert)?);)*
@@ -98,9 +96,9 @@ options! {
     report_on_interrupt: bool = false;
     /// 1 writes a `json` report for a clean exit too, to show that the check ran.
     report_clean: bool = false;
-    /// 1 fails a run or a check whose scan is incomplete.
-    strict: bool = false;
-    /// The status that replaces 0 when a run fails. 0 keeps the program's status.
+    /// 0 lets a run or a check pass whose scan is incomplete.
+    strict: bool = true;
+    /// The status that replaces 0 for a leak or a heap error. 0 always keeps the program's status.
     exitcode: u8 = 23;
     /// 1 aborts after the report of a failed run.
     abort_on_error: bool = false;
@@ -138,7 +136,7 @@ options! {
     suppression_rules: &'static str = "";
     /// 0 leaves out the table of the suppressions that were used.
     print_suppressions: bool = true;
-    /// The path of a file of known leaks. Only a new one, or more blocks of a known one, fails.
+    /// The path of a file of known leaks. Only a new one, or a known one that has grown, fails.
     baseline: &'static str = "";
     /// 1 records this run's leaks in that file, and passes.
     write_baseline: bool = false;

@@ -21,7 +21,7 @@ enum Backing {
     File,
     /// A ring or a buffer that the kernel shares with us.
     Kernel,
-    /// Reading it can have effects.
+    /// Reading it can have effects, or it is a file of `cargo leakhound`'s.
     Device,
 }
 
@@ -31,6 +31,7 @@ impl Backing {
         match name {
             b"[heap]" => Self::BrkHeap,
             b"[stack]" => Self::InitialStack,
+            _ if name.ends_with(b".leakhound") => Self::Device,
             _ if name.is_empty() || starts_with(&["[anon:"]) => Self::Anonymous,
             _ if starts_with(&["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "[anon_shmem:"])
                 || starts_with(&["/anon_hugepage", "/dev/hugepages/", "/secretmem"]) =>

@@ -173,6 +173,16 @@ pub fn is_library() -> bool {
     KNOWN.get().is_some_and(|known| known.is_library)
 }
 
+/// It can be asked before [`learn`].
+#[allow(dead_code, reason = "only a glibc that is a shared library needs it")]
+pub fn is_in_executable(code: *const ()) -> bool {
+    let mut first = None;
+    visit_modules(&mut |module| {
+        _ = first.get_or_insert_with(|| module.code_holding(code.addr()).is_some())
+    });
+    first == Some(true)
+}
+
 /// Whether `code` is all in a C library that is a module of its own.
 #[cfg(target_arch = "x86_64")]
 pub fn is_in_c_library(code: Range<usize>) -> bool {

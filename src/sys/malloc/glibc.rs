@@ -1,11 +1,13 @@
 //! glibc's own allocator, under the names that stay its own when a program defines `malloc`.
 
 use std::ffi::{CStr, CString, c_char, c_void};
+use std::hint::black_box;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use super::super::linux::{libraries, modules};
+use super::super::unix::Handler;
 use super::Client;
 
 /// Defines functions in the user's crate, to which every library's calls then bind. Each calls the one
@@ -77,13 +79,22 @@ fn sanitizer() -> &'static Sanitizer {
     &leakhound_interceptors_1
 }
 
-/// A function of the C library's that ours hides.
+/// A function that ours hides. It is mostly the C library's, but may be a shared jemalloc's.
 struct Hidden(&'static CStr, AtomicPtr<c_void>);
 
+static MALLOC: Hidden = Hidden::named(c"malloc");
+static CALLOC: Hidden = Hidden::named(c"calloc");
+static MEMALIGN: Hidden = Hidden::named(c"memalign");
+static REALLOC: Hidden = Hidden::named(c"realloc");
+static FREE: Hidden = Hidden::named(c"free");
 static USABLE_SIZE: Hidden = Hidden::named(c"malloc_usable_size");
 static ATTRIBUTES: Hidden = Hidden::named(c"pthread_getattr_np");
 static CLOSE: Hidden = Hidden::named(c"dlclose");
 static ALIGNED: [Hidden; 2] = [Hidden::named(c"posix_memalign"), Hidden::named(c"aligned_alloc")];
+/// Before glibc 2.34, `dlsym` calls `calloc`, and makes do if that fails.
+static IS_LOOKING_UP: AtomicBool = AtomicBool::new(false);
+/// The preloaded tracker lies between us and glibc, and passes our calls on.
+static IS_GLIBC_BEHIND_PRELOAD: AtomicBool = AtomicBool::new(false);
 
 impl Hidden {
     const fn named(name: &'static CStr) -> Self {
@@ -94,32 +105,60 @@ impl Hidden {
     /// `F` is a pointer to a function with its signature.
     unsafe fn get<F>(&self) -> F {
         if self.1.load(Relaxed).is_null() {
+            IS_LOOKING_UP.store(true, Relaxed);
             // SAFETY: the name is a C string.
             self.1.store(unsafe { libc::dlsym(libc::RTLD_NEXT, self.0.as_ptr()) }, Relaxed);
+            IS_LOOKING_UP.store(false, Relaxed);
         }
         // SAFETY: glibc has the function, and the caller has given its type.
         unsafe { std::mem::transmute_copy(&self.1.load(Relaxed)) }
     }
 }
 
-/// Does now what takes the loader's lock.
-pub fn prepare() {
-    for function in [&USABLE_SIZE, &ATTRIBUTES, &CLOSE].into_iter().chain(&ALIGNED) {
+/// Does now what takes the loader's lock. Returns whether the program's calls come to us, and can go
+/// on to glibc. Any other `malloc` has functions of its own that would free our blocks unseen.
+pub fn prepare() -> bool {
+    let all = [&CALLOC, &MALLOC, &MEMALIGN, &REALLOC, &FREE, &USABLE_SIZE, &ATTRIBUTES, &CLOSE];
+    for function in all.into_iter().chain(&ALIGNED) {
         // SAFETY: the result is not called.
         unsafe { function.get::<usize>() };
     }
     libraries::learn_initial_libraries();
+    // An executable's own `malloc` comes before a preloaded one.
+    HAS_BEEN_CALLED.store(false, Relaxed);
+    // SAFETY: the copy of a C string is freed again.
+    unsafe { libc::free(black_box(libc::strdup(black_box(c"".as_ptr()))).cast()) };
+    next_is_glibc() && HAS_BEEN_CALLED.load(Relaxed)
+}
+
+static HAS_BEEN_CALLED: AtomicBool = AtomicBool::new(false);
+
+pub fn next_is_glibc() -> bool {
+    // SAFETY: the result is not called.
+    let next = unsafe { MALLOC.get::<usize>() };
+    next == (__libc_malloc as *const ()).addr() && libraries::client_at(next) == Client::CLibrary
+        || IS_GLIBC_BEHIND_PRELOAD.load(Relaxed)
 }
 
 #[inline]
 pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    type WithTwo = extern "C" fn(usize, usize) -> *mut u8;
+    if !HAS_BEEN_CALLED.load(Relaxed) {
+        HAS_BEEN_CALLED.store(true, Relaxed);
+    }
     let Sanitizer { calloc, memalign, .. } = sanitizer();
-    match (calloc, memalign) {
-        (Some(calloc), _) if align <= 16 => calloc(1, size),
-        (_, Some(memalign)) => memalign(align, size),
-        _ if align > 16 => __libc_memalign(align, size),
-        _ if zeroed => __libc_calloc(1, size),
-        _ => __libc_malloc(size),
+    // SAFETY: these are the functions' signatures.
+    unsafe {
+        match (calloc, memalign) {
+            (Some(calloc), _) if align <= 16 => calloc(1, size),
+            (_, Some(memalign)) => memalign(align, size),
+            _ if align > 16 => MEMALIGN.get::<WithTwo>()(align, size),
+            _ if zeroed && CALLOC.1.load(Relaxed).is_null() && IS_LOOKING_UP.load(Relaxed) => {
+                fail()
+            }
+            _ if zeroed => CALLOC.get::<WithTwo>()(1, size),
+            _ => MALLOC.get::<extern "C" fn(usize) -> *mut u8>()(size),
+        }
     }
 }
 
@@ -127,7 +166,7 @@ pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 /// As for C's `realloc`.
 pub unsafe fn reallocate(block: *mut u8, size: usize) -> *mut u8 {
     // SAFETY: the caller's contract is passed on.
-    unsafe { sanitizer().realloc.unwrap_or(__libc_realloc)(block, size) }
+    unsafe { sanitizer().realloc.unwrap_or_else(|| REALLOC.get())(block, size) }
 }
 
 /// # Safety
@@ -135,7 +174,7 @@ pub unsafe fn reallocate(block: *mut u8, size: usize) -> *mut u8 {
 #[inline]
 pub unsafe fn free(block: *mut u8) {
     // SAFETY: the caller's contract is passed on.
-    unsafe { sanitizer().free.unwrap_or(__libc_free)(block) }
+    unsafe { sanitizer().free.unwrap_or_else(|| FREE.get())(block) }
 }
 
 /// # Safety
@@ -188,23 +227,53 @@ pub fn has_deep_binding() -> bool {
     libraries::later_library_imports(&family.map(|it| it.addr()))
 }
 
+/// A function of a library that `cargo leakhound` has preloaded.
+///
+/// # Safety
+/// `F` is a pointer to a function with its signature.
+unsafe fn preloaded<F>(name: &CStr) -> Option<F> {
+    // SAFETY: the name is a C string, and the caller has given the type.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        if found.is_null() {
+            // The first call takes the error, which the program must not see, and the second frees it.
+            (libc::dlerror(), libc::dlerror());
+            return None;
+        }
+        Some(std::mem::transmute_copy(&found))
+    }
+}
+
+/// The header and the fields of the record that the command's relay has mapped for this process. A
+/// tracker in a library of the program's has none, since it does not answer for the whole.
+pub fn launch_record(header: usize) -> Option<(&'static [AtomicU8], &'static [u8])> {
+    (super::IS_PRELOAD || modules::is_in_executable(launch_record as *const ())).then_some(())?;
+    // SAFETY: only the relay has this name. Its record stays mapped, and has fields that never change
+    // and that end with an empty one.
+    unsafe {
+        let (start, mut length) =
+            (preloaded::<extern "C" fn() -> *const u8>(c"leakhound_launch_1")?(), 0);
+        (!start.is_null()).then_some(())?;
+        while let field @ 1.. = libc::strlen(start.add(header + length).cast()) {
+            length += field + 1;
+        }
+        let fields = std::slice::from_raw_parts(start.add(header), length);
+        Some((std::slice::from_raw_parts(start.cast(), header), fields))
+    }
+}
+
 /// Tells the library that `cargo leakhound` has preloaded that the program has a tracker of its own.
 pub fn dismiss_preload() {
-    // A look-up that fails would leave an error for the program's next `dlerror`.
-    if super::IS_PRELOAD
-        || modules::is_library()
-        || crate::sys::trusted_variable(c"LEAKHOUND_PROGRAMS").is_none()
-    {
-        return;
-    }
     // SAFETY: only that library has this name, for such a function.
-    unsafe {
-        let found = libc::dlsym(libc::RTLD_DEFAULT, c"leakhound_stand_down".as_ptr());
-        match std::mem::transmute::<*mut c_void, Option<extern "C" fn()>>(found) {
-            Some(stand_down) => stand_down(),
-            None => _ = libc::dlerror(),
-        }
+    let stand_down = unsafe { preloaded::<extern "C" fn() -> bool>(c"leakhound_stand_down_1") };
+    if let Some(stand_down) = stand_down.filter(|_| !super::IS_PRELOAD) {
+        IS_GLIBC_BEHIND_PRELOAD.store(stand_down(), Relaxed);
     }
+}
+
+/// Whether std has given the main thread its signal stack, and is yet to handle stack overflows.
+pub fn std_is_starting_main() -> bool {
+    crate::sys::has_signal_stack() && Handler::current(libc::SIGSEGV).sa_sigaction == libc::SIG_DFL
 }
 
 /// A C++ name, if the program has C++'s runtime. This allocates, and takes the loader's lock.

@@ -10,7 +10,21 @@ macro_rules! __define_malloc {
     ($($functions:tt)*) => {};
 }
 
-pub fn prepare() {}
+pub fn prepare() -> bool {
+    false
+}
+
+pub fn next_is_glibc() -> bool {
+    false
+}
+
+pub fn launch_record(_: usize) -> Option<(&'static [std::sync::atomic::AtomicU8], &'static [u8])> {
+    None
+}
+
+pub fn std_is_starting_main() -> bool {
+    false
+}
 
 pub fn allocate(_: usize, _: usize, _: bool) -> *mut u8 {
     std::ptr::null_mut()

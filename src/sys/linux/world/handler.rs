@@ -73,7 +73,7 @@ fn futex(operation: i32, value: u32) {
 
 /// Threads stay stopped until this is dropped. A `lock_all` ensures that there is one at a time.
 pub struct Session {
-    _handler: Handler,
+    handler: Handler,
     loan: Option<Loan>,
 }
 
@@ -84,7 +84,12 @@ impl Session {
         PREVIOUS_TAKES_INFO.store(previous.sa_flags & libc::SA_SIGINFO != 0, Relaxed);
         let function = previous.sa_sigaction;
         PREVIOUS.store(if function == libc::SIG_IGN { 0 } else { function }, Release);
-        Self { _handler: Handler::install(SIGNAL, on_signal, libc::SA_ONSTACK), loan: None }
+        Self { handler: Handler::install(SIGNAL, on_signal, libc::SA_ONSTACK), loan: None }
+    }
+
+    /// Whether the program handles our signal itself, on a signal stack.
+    pub fn program_uses_signal_stack(&self) -> bool {
+        self.handler.previous.sa_flags & libc::SA_ONSTACK != 0
     }
 
     /// Returns whether [`RESERVED`] can be sent from now on.

@@ -353,7 +353,7 @@ impl<'a> World<'a> {
         let session = session.get_or_insert_with(Session::begin);
         let signal = chooser.signal_for(id, thread, &stacks_of(id), session);
         let mailbox = match signal {
-            Some(signal) if may_lose_its_signal_stack(id) => {
+            Some(signal) if may_lose_its_signal_stack(id, session) => {
                 session.ask_on_own_stack(id, signal)?
             }
             Some(signal) => session.ask(id, signal)?,

@@ -29,7 +29,7 @@ impl Chooser<'_> {
         session: &mut Session,
     ) -> Option<i32> {
         let call = thread.call();
-        let has_stack = || match may_lose_its_signal_stack(id) {
+        let has_stack = || match may_lose_its_signal_stack(id, session) {
             // The main thread's own stack is large.
             true => call.is_none_or(|call| has_room(&call, stacks)),
             false => stacks.has_signal_stack || call.is_some_and(|call| has_room(&call, stacks)),
@@ -88,7 +88,9 @@ fn has_room(call: &Syscall, stacks: &KnownStacks) -> bool {
 }
 
 /// When another thread calls `process::exit`, std unmaps the main thread's signal stack, and the kernel
-/// is not told. A handler that ran there would crash the process.
-pub fn may_lose_its_signal_stack(id: ThreadId) -> bool {
-    id as u32 == std::process::id() && !modules::is_library()
+/// is not told. A handler that ran there would crash the process. The executable may be Rust's though
+/// we are in a library. Only a host such as Go, whose own handler needs a signal stack, is not.
+pub fn may_lose_its_signal_stack(id: ThreadId, session: &Session) -> bool {
+    id as u32 == std::process::id()
+        && !(modules::is_library() && session.program_uses_signal_stack())
 }
