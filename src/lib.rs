@@ -8,7 +8,8 @@
 //!
 //! That is the whole set-up. A *leak* is a live block that nothing can reach: statics,
 //! thread-locals, running threads and C libraries own what they point at. A clean program prints
-//! nothing. One that leaks prints where, when it exits, and a status of 0 becomes 23.
+//! nothing. One that leaks prints where, when it exits, and a status of 0 becomes 23. If it could not
+//! be checked, it says why, and that becomes 24.
 //!
 //! | To | Use |
 //! |---|---|

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use leakhound::{Options, Tracker, check, find_leaks};
 
 #[global_allocator]
-static ALLOC: Tracker = Tracker::new().with_options(Options::new().strict(true).symbolize(false));
+static ALLOC: Tracker = Tracker::new().with_options(Options::new().symbolize(false));
 
 fn work() {
     let items = Vec::from_iter((0..20).map(|n| format!("item {n}")));

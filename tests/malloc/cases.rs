@@ -69,7 +69,7 @@ fn a_check_a_rule_and_a_break_take_it_like_any_other() {
 }
 
 fn the_c_librarys_own_blocks_are_no_leaks() {
-    run_with("strict=1", || unsafe {
+    run(|| unsafe {
         libc::setlocale(libc::LC_ALL, c"C.UTF-8".as_ptr());
         libc::printf(c"%d".as_ptr(), 1);
         libc::setenv(c"NAME".as_ptr(), c"value".as_ptr(), 1);

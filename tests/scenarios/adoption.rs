@@ -58,15 +58,18 @@ fn a_baseline_passes_what_it_knows_and_reports_only_the_rest() {
     let folder = tempfile::tempdir().unwrap();
     let path = &folder.path().join("new folder/known.txt");
     with_baseline(path, "write_baseline=1", "t::b=33 t::a=580").exits(0).never_says("panicked");
-    let cycle = "scenarios | t::a | cycle | scenarios::leaks::adopt | 32 bytes | 3 blocks";
-    let direct = "scenarios | t::b | direct | scenarios::harness::leak | 33 bytes | 1 block";
+    let entry = |rest| format!("leakhound | scenarios (scenarios/main.rs) | {rest}");
+    let cycle = &*entry("t::a | cycle | scenarios::leaks::adopt | 32 bytes | 3 blocks | 580 bytes");
+    let direct =
+        &*entry("t::b | direct | scenarios::harness::leak | 33 bytes | 1 block | 33 bytes");
     assert_eq!(entries(path), [cycle, direct]);
 
     with_baseline(path, "", "t::a=580 t::b=40").runs_clean();
+    with_baseline(path, "", "t::b=50000").says("50000 byte.s. leaked");
     let run = with_baseline(path, "", "t::a=580,7 t::b=9,33 t::c=33");
     assert_eq!(run.all(r"LeakSanitizer: (\d+) byte\(s\) leaked in 1 "), ["7", "9", "33"]);
     let run = with_baseline(path, "report_unused=1", "t::a=580 t::b=");
-    assert_eq!(run.all(r"unused baseline entry: scenarios \| (\S+)"), ["t::b"]);
+    assert_eq!(run.all(r"unused baseline entry: leakhound \| [^|]* \| (\S+)"), ["t::b"]);
 
     std::fs::write(
         path,

@@ -5,7 +5,8 @@ use std::hint::black_box;
 
 use crate::fixtures::{BUILD_TIMEOUT, build, cargo};
 use crate::harness::Need::{Fixtures, Scan, Tool};
-use crate::harness::Test;
+use crate::harness::{Program, Test};
+use crate::sandboxes::in_a_container;
 use crate::support::{Run, target_command};
 
 fn load_plugin() -> *mut c_void {
@@ -91,10 +92,10 @@ fn with_a_shared_std_as_in_the_tests_of_a_proc_macro_crate() {
             .env("LEAKHOUND_OPTIONS", options);
         Run::within(BUILD_TIMEOUT, &mut cargo)
     };
-    let clean = run("").never_says("ERROR").exits(0);
+    let clean = run("strict=0").never_says("ERROR").exits(0);
     assert_eq!(clean.all("incomplete: (std is a shared library)").len(), 1, "{}", clean.stderr);
     assert!(clean.stdout.contains("1 passed"), "{}", clean.stdout);
-    assert!(!run("strict=1").status.success());
+    assert!(!run("").status.success());
 }
 
 fn under_valgrind_it_stands_aside() {
@@ -163,6 +164,8 @@ fn two_versions_link_into_one_program() {
 }
 
 fn a_short_stress_run() {
-    let mut stress = target_command(&build("--example stress"));
-    Run::within(BUILD_TIMEOUT, stress.args(["12", "1"])).exits(0);
+    let stress = || target_command(&build("--example stress"));
+    Run::within(BUILD_TIMEOUT, stress().args(["12", "1"])).exits(0);
+    let mut contained = in_a_container(Program { command: stress() }).command;
+    Run::within(BUILD_TIMEOUT, contained.args(["6", "13"])).exits(0);
 }

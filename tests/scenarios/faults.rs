@@ -80,7 +80,7 @@ fn little_address_space_for_the_scan_or_the_report() {
             limit_address_space();
         });
         let run = program.env("SPARE", spare.to_string()).run();
-        let is_incomplete = run.status.success();
+        let is_incomplete = run.status.code() == Some(24);
         let _ = if is_incomplete { run.says(INCOMPLETE) } else { run.leaks(33, 1) };
         is_incomplete
     });
@@ -101,7 +101,7 @@ fn no_memory_for_the_table() {
         blocks.iter_mut().for_each(|block| block.push(1));
         assert_eq!(blocks.iter().flatten().sum::<u64>(), 200_000 * 200_001 / 2);
     });
-    program.env("SPARE", "0").run().says(INCOMPLETE).says("no record").exits(0);
+    program.env("SPARE", "0").run().says(INCOMPLETE).says("no record").exits(24);
 }
 
 fn no_open_files() {
@@ -110,7 +110,7 @@ fn no_open_files() {
         limit!(RLIMIT_NOFILE, 0);
     })
     .says(INCOMPLETE)
-    .exits(0);
+    .exits(24);
 }
 
 fn no_more_threads() {
@@ -131,7 +131,7 @@ fn no_proc() {
         std::os::unix::fs::chroot(std::env::var("ROOT").unwrap()).unwrap();
         leak_once();
     });
-    program.env("ROOT", empty.path()).run().says(INCOMPLETE).says("/proc").exits(0);
+    program.env("ROOT", empty.path()).run().says(INCOMPLETE).says("/proc").exits(24);
 }
 
 fn stderr_is_closed_full_or_broken() {

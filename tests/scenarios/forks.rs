@@ -67,6 +67,7 @@ pub const TESTS: &[Test] = &[
     test!(forking_while_others_allocate, Scan, Native),
     test!(forking_late_in_the_exit, Scan, Fixtures),
     test!(a_child_answers_only_for_its_own_leaks, Scan, Native),
+    test!(a_child_counts_only_its_own_heap_errors, Scan, Native),
     test!(forking_while_another_thread_holds_the_loaders_lock, Scan, Native),
     test!(forking_while_a_report_reads_symbols, Scan, Native),
 ];
@@ -168,4 +169,13 @@ fn forking_while_a_report_reads_symbols() {
         }
     })
     .exits(0);
+}
+
+fn a_child_counts_only_its_own_heap_errors() {
+    let run = crate::harness::run_with("format=json", || {
+        let (block, layout) = (crate::harness::block(8), std::alloc::Layout::new::<[u8; 8]>());
+        (0..2).for_each(|_| unsafe { std::alloc::dealloc(black_box(block), layout) });
+        assert_eq!(in_a_child(crate::harness::leak_once), 23);
+    });
+    assert_eq!(run.exits(23).first(r#""heap_errors": ?(\d+)"#), "0");
 }

@@ -27,6 +27,7 @@ pub const TESTS: &[Test] = &[
     test!(options_shape_the_frames, Scan),
     test!(colour_and_the_summary_can_be_chosen, Scan),
     test!(log_path_takes_the_report, Scan),
+    test!(json_counts_an_overrun_that_only_the_exit_finds, Scan),
 ];
 
 fn the_lsan_layout() {
@@ -128,4 +129,16 @@ fn log_path_takes_the_report() {
     run_with(&format!("log_path='{}/x'", log.path().display()), leak_once)
         .says("cannot write")
         .leaks(33, 1);
+}
+
+fn json_counts_an_overrun_that_only_the_exit_finds() {
+    run_with("format=json", || {
+        leak_once();
+        let block = crate::harness::block(10);
+        leakhound::ignore(block);
+        // SAFETY: the byte lies in the block's redzone.
+        unsafe { black_box(block).add(10).write(0) };
+    })
+    .says(r#""heap_errors": ?1\b"#)
+    .exits(23);
 }

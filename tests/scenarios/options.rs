@@ -10,7 +10,7 @@ pub const TESTS: &[Test] = &[
     test!(options_can_be_included_from_files, Scan),
     test!(the_verdict_can_be_changed_or_turned_off, Scan),
     test!(a_check_that_cannot_look_says_so_once),
-    test!(with_no_scan_only_who_asks_for_a_verdict_gets_a_notice, NoScan),
+    test!(with_no_scan_the_exit_says_so_and_passes, NoScan),
     test!(help_lists_the_options),
 ];
 
@@ -93,16 +93,14 @@ fn a_check_that_cannot_look_says_so_once() {
         assert!(!leakhound::find_leaks(leak_once).1.is_complete());
     }
     assert_eq!(run_with("enabled=0", checks).exits(0).all("(incomplete)").len(), 1);
-    run_with("enabled=0 strict=1", checks).says("strict=1").exits(101);
 }
 
-fn with_no_scan_only_who_asks_for_a_verdict_gets_a_notice() {
+fn with_no_scan_the_exit_says_so_and_passes() {
     let notice =
         r"\Aleakhound: the leak check is incomplete: this platform has no reachability scan\n\z";
     run_with("", || leakhound::check(|| crate::harness::leak(33))).says(notice).exits(0);
-    run_with("strict=1", leak_once).says(notice).exits(23);
-    run_with("leak_check_at_exit=1", leak_once).says(notice).exits(0);
-    run_with("", leak_once).runs_clean();
+    run_with("", leak_once).says(notice).exits(0);
+    run_with("leak_check_at_exit=0", leak_once).runs_clean();
 }
 
 fn help_lists_the_options() {

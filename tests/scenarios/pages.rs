@@ -72,7 +72,7 @@ fn no_scan_waits_for_a_page_whose_server_it_has_stopped() {
         assert!(!leakhound::leaks().is_complete());
         drop(inside_a_block);
     })
-    .exits(0);
+    .exits(24);
 }
 
 fn a_protected_page_owns_its_blocks() {
@@ -111,7 +111,7 @@ fn a_page_that_has_gone_to_its_file_raises_no_false_alarm() {
             assert_eq!(libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED), 0);
         });
     })
-    .exits(0);
+    .exits(24);
 }
 
 fn a_workers_arena_is_never_mistaken_for_free_chunks() {

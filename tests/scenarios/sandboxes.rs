@@ -10,7 +10,7 @@ use std::thread;
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, c_long};
 
 use crate::harness::Need::{Native, Scan};
-use crate::harness::{Program, Test, leak_once, run, sleep_for_ever};
+use crate::harness::{Program, Test, leak_once, run, run_with, sleep_for_ever};
 use crate::support::Run;
 
 /// Gives the current thread, and all that it starts, a filter. It does not allocate.
@@ -90,6 +90,7 @@ pub const TESTS: &[Test] = &[
     test!(no_thread_is_stopped_from_under_the_programs_own_filter, Scan, Native),
     test!(a_thread_with_a_filter_of_its_own_is_left_alone, Scan, Native),
     test!(an_exit_from_another_thread_leaves_main_no_signal_stack, Scan, Native),
+    test!(a_check_with_no_verdict_fails_unless_that_is_allowed, Scan, Native),
     test!(a_container_gets_a_full_verdict, Scan, Native),
 ];
 
@@ -125,7 +126,7 @@ fn no_thread_is_stopped_from_under_the_programs_own_filter() {
         allow_only(READING_AND_REPORTING);
     })
     .says("incomplete: .*seccomp")
-    .exits(0);
+    .exits(24);
 }
 
 fn a_thread_with_a_filter_of_its_own_is_left_alone() {
@@ -139,7 +140,7 @@ fn a_thread_with_a_filter_of_its_own_is_left_alone() {
         });
         READY.wait();
     });
-    let _ = runs.map(|run| run.says("incomplete: .*seccomp").exits(0));
+    let _ = runs.map(|run| run.says("incomplete: .*seccomp").exits(24));
 }
 
 fn a_container_gets_a_full_verdict() {
@@ -161,4 +162,18 @@ fn an_exit_from_another_thread_leaves_main_no_signal_stack() {
         let _ = thread::spawn(|| std::process::exit(0)).join();
     });
     let _ = runs.map(|run| run.leaks(33, 1));
+}
+
+fn a_check_with_no_verdict_fails_unless_that_is_allowed() {
+    fn program() {
+        thread::spawn(|| {
+            allow_only(&[]);
+            READY.wait();
+            sleep_for_ever()
+        });
+        READY.wait();
+        leakhound::check(leak_once);
+    }
+    run(program).says("could not check this code, since .*seccomp").exits(101);
+    run_with("strict=0", program).says("incomplete: .*seccomp").exits(0);
 }

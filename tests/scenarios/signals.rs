@@ -68,6 +68,7 @@ fn sleep_holding_in_a_vector(inverted: usize) -> ! {
 pub const TESTS: &[Test] = &[
     test!(sigwait_never_gets_our_signal, Scan, Native),
     test!(a_sleeping_thread_that_blocks_signals_keeps_its_block, Scan, Native),
+    test!(a_thread_that_answers_late_is_waited_for, Scan, Native),
     test!(a_thread_that_never_answers_makes_the_scan_incomplete, Scan, Native),
     test!(sigwait_never_gets_our_signal_even_if_its_call_cannot_be_read, Scan, Native, Glibc, Root),
     test!(
@@ -88,7 +89,7 @@ fn sigwait_never_gets_our_signal() {
         wait_for_sleepers(1);
     });
     traced.leaks(33, 1);
-    signalled.says("incomplete").exits(0);
+    signalled.says("incomplete").exits(24);
 }
 
 fn a_sleeping_thread_that_blocks_signals_keeps_its_block() {
@@ -117,8 +118,8 @@ fn a_thread_that_never_answers_makes_the_scan_incomplete() {
         });
     }
     let notice = r"\Aleakhound: the leak check is incomplete: a thread could not be stopped\n\z";
-    in_a_container(Program::new(program)).run().says(notice).exits(0);
-    in_a_container(Program::new(program)).options("strict=1").run().says(notice).exits(23);
+    in_a_container(Program::new(program)).run().says(notice).exits(24);
+    in_a_container(Program::new(program)).options("strict=0").run().says(notice).exits(0);
     run(program).leaks(33, 1);
 }
 
@@ -138,7 +139,7 @@ fn sigwait_never_gets_our_signal_even_if_its_call_cannot_be_read() {
         }
     })
     .says("incomplete")
-    .exits(0);
+    .exits(24);
 }
 
 fn a_running_thread_that_blocks_signals_is_stopped_where_it_may_not_be_traced() {
@@ -174,7 +175,7 @@ fn a_sleeping_thread_that_blocks_signals_holds_anothers_block_in_a_register() {
         leak_once();
     });
     traced.leaks(33, 1);
-    signalled.says("incomplete").exits(0);
+    signalled.says("incomplete").exits(24);
 }
 
 fn a_sleeping_thread_holds_a_block_in_a_vector_register() {
@@ -206,6 +207,25 @@ fn a_handler_exits_from_inside_the_allocator() {
                 drop(black_box([(); 8].map(|()| Vec::<u8>::with_capacity(100_000))));
             }
         })
-        .exits(0);
+        .exits(24);
     }
+}
+
+fn a_thread_that_answers_late_is_waited_for() {
+    let program = Program::new(|| {
+        let mask =
+            |how| _ = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &u64::MAX, 0, 8) };
+        let (is_deaf, when_deaf) = std::sync::mpsc::channel();
+        leak_once();
+        crate::harness::spawn_known(move || {
+            mask(libc::SIG_BLOCK);
+            is_deaf.send(()).unwrap();
+            let start = std::time::Instant::now();
+            while start.elapsed().as_millis() < 2500 {}
+            mask(libc::SIG_UNBLOCK);
+            crate::harness::sleep_for_ever()
+        });
+        when_deaf.recv().unwrap();
+    });
+    in_a_container(program).run().leaks(33, 1);
 }

@@ -121,7 +121,7 @@ fn a_c_thread_with_little_stack_left_gets_no_signal() {
         wait_for_sleepers(1);
     });
     traced.leaks(33, 1);
-    signalled.says("incomplete").exits(0);
+    signalled.says("incomplete").exits(24);
 }
 
 fn the_frames_below_a_local_stack_are_unchanged_and_are_roots() {

@@ -29,7 +29,7 @@ fn leaking_tests() -> BTreeSet<String> {
         .captures_iter(include_str!("../fixtures/tests/suite.rs"))
         .map(|name| name[1].to_owned())
         .collect::<BTreeSet<_>>();
-    assert_eq!(names.len(), 8);
+    assert_eq!(names.len(), 9);
     names
 }
 
@@ -47,7 +47,7 @@ pub const TESTS: &[Test] = &[
 ];
 
 fn exactly_the_leaking_tests_fail() {
-    let run = run("", &[]).exits(101).says("^test result: FAILED. 10 passed; 8 failed; 1 ignored");
+    let run = run("", &[]).exits(101).says("^test result: FAILED. 10 passed; 9 failed; 1 ignored");
     assert_eq!(BTreeSet::from_iter(run.all(r"^test (\w+) .*FAILED")), leaking_tests());
     assert_eq!(
         BTreeSet::from_iter(run.all(r"(?:in test|spawned under) (leaks\w+)")),

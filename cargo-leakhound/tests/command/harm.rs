@@ -121,3 +121,13 @@ fn run_and_exec_keep_the_programs_streams_and_the_users_runner() {
     project.check("exec no-such-program").says("cannot run \"no-such-program\"").exits(2);
     project.check("test --no-such-option").says("unexpected argument").exits(1);
 }
+
+#[test]
+fn a_thread_with_the_smallest_stack_can_start_a_program() {
+    let body = r#"let start = || std::process::Command::new(env!("CARGO_BIN_EXE_app")).status();
+        let thread = std::thread::Builder::new().stack_size(1).spawn(start).unwrap();
+        assert!(thread.join().unwrap().unwrap().success());"#;
+    let project =
+        Project::new(&[("src/main.rs", &main("")), ("tests/it.rs", &test("starts", body))]);
+    project.check("test --test it").says("checked 2 programs: app; it").exits(0);
+}

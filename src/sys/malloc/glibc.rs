@@ -173,6 +173,10 @@ pub unsafe fn reallocate(block: *mut u8, size: usize) -> *mut u8 {
 /// As for C's `free`.
 #[inline]
 pub unsafe fn free(block: *mut u8) {
+    // `dlsym` frees the text of its last error, which may be the very block that we are freeing.
+    if FREE.1.load(Relaxed).is_null() && IS_LOOKING_UP.load(Relaxed) {
+        return;
+    }
     // SAFETY: the caller's contract is passed on.
     unsafe { sanitizer().free.unwrap_or_else(|| FREE.get())(block) }
 }
