@@ -93,7 +93,9 @@ macro_rules! track_malloc {
             pvalloc(size: usize) -> *mut u8;
             malloc_usable_size(block: *mut u8) -> usize;
             pthread_getattr_np(thread: usize, attributes: *mut ::core::ffi::c_void) -> i32;
-            dlclose(library: *mut ::core::ffi::c_void) -> i32;
+            malloc_trim(pad: usize) -> i32;
+            mallinfo2() -> $crate::__private::malloc::Usage<usize>;
+            mallinfo() -> $crate::__private::malloc::Usage<i32>;
         }
     };
 }

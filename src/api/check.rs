@@ -8,7 +8,7 @@ use crate::heap;
 use crate::report::{Report, Subject};
 use crate::runtime::{self, Query};
 use crate::scan::ScanError;
-use crate::sys::{self, RootFrame};
+use crate::sys::{self, Progress, RootFrame};
 use crate::table::TABLE;
 use crate::thread::{self, CheckId};
 
@@ -109,7 +109,7 @@ impl Check {
         let begin = || {
             let local = thread::local();
             let check = local.begin_check()?;
-            local.busy(|| heap::leave_a_gap(local));
+            heap::begin_check(local);
             Ok(check)
         };
         Self(runtime::why_not_exact().map_or_else(|| thread::with_room(begin), Err))
@@ -123,7 +123,7 @@ impl Check {
             let report = self.report(scans, roots);
             let has_heap_errors = self.0.is_ok_and(|id| {
                 heap::check_freed_under(id);
-                thread::local().busy(|| thread::has_heap_errors(id))
+                thread::local().busy(|_| thread::has_heap_errors(id))
             });
             drop(self);
             Outcome { report, has_heap_errors }
@@ -159,16 +159,20 @@ fn threads_to_answer_for(check: CheckId) -> Result<List<u32>, ScanError> {
 
     let local = thread::local();
     let running = |serial: u32| {
-        local.busy(|| thread::is_running(serial)).filter(|_| serial != local.serial())
+        local.busy(|_| thread::is_running(serial)).filter(|_| serial != local.serial())
     };
-    let mut threads = local.busy(|| thread::check_threads(check))?;
+    let mut threads = local.busy(|_| thread::check_threads(check, true))?;
     let mut asleep = 0;
     for _ in 0..MAX_PAUSES {
         let mut others = threads.iter().filter_map(|&serial| running(serial)).peekable();
         if others.peek().is_none() || asleep == MAX_PAUSES_ASLEEP {
             break;
         }
-        asleep = if others.any(sys::is_awake) { 0 } else { asleep + 1 };
+        asleep = if others.any(|id| matches!(sys::progress_of(id), Progress::Awake(_))) {
+            0
+        } else {
+            asleep + 1
+        };
         std::thread::sleep(PAUSE);
     }
     threads.retain(|&serial| running(serial).is_none());

@@ -5,7 +5,6 @@ use std::ops::Sub;
 
 use crate::report::Report;
 use crate::runtime::{self, Query};
-use crate::table::TABLE;
 use crate::{heap, thread};
 
 /// A moment in the life of the heap, across all threads.
@@ -41,11 +40,10 @@ impl Checkpoint {
         let local = thread::local();
         let epoch = thread::advance_epoch();
         let estimates = (!options.record_all).then(heap::sampled::estimates);
-        let totals = estimates.map_or_else(|| local.busy(|| TABLE.totals()), |(totals, _)| totals);
-        let [live_bytes, live_blocks, total_bytes, total_blocks] =
-            [totals.live_bytes, totals.live_blocks, totals.bytes, totals.blocks]
-                .map(|count| count as i64);
-        let peak_bytes = estimates.map_or_else(|| local.bytes.peak(live_bytes), |(_, peak)| peak);
+        let totals = estimates.map_or_else(|| local.busy(heap::totals), |(totals, _)| totals);
+        let heap::Totals { live_bytes, live_blocks, bytes: total_bytes, blocks: total_blocks } =
+            totals;
+        let peak_bytes = estimates.map_or_else(|| heap::peak_bytes(live_bytes), |(_, peak)| peak);
         Self {
             epoch,
             statistics: Statistics {

@@ -1,8 +1,8 @@
 //! Counts what one piece of code allocates.
 
+use crate::heap::{self, Tally};
 use crate::report;
 use crate::runtime;
-use crate::thread::{self, Tally};
 
 /// What one thread allocated during [`count_allocations`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +49,6 @@ impl Counts {
 pub fn count_allocations<T>(body: impl FnOnce() -> T) -> (T, Counts) {
     runtime::require_tracker();
     runtime::why_not_exact().inspect(|&error| report::notice_incomplete(error));
-    let (value, tally) = thread::local().bytes.tally(body);
+    let (value, tally) = heap::tally(body);
     (value, Counts(tally))
 }

@@ -12,14 +12,15 @@ use std::ffi::c_void;
 use crate::base::notice;
 use crate::heap::malloc;
 use crate::runtime::{self, coverage};
+pub use crate::sys::malloc::Usage;
 use crate::sys::malloc::{self as system, IS_PRELOAD};
 use crate::{stack, sys};
 
 pub extern "C" fn start() {
     if runtime::is_active() && runtime::why_not_exact().is_none() {
         match system::prepare() {
-            true => malloc::set_tracking(true),
-            false => coverage::note_other_malloc(),
+            Ok(()) => malloc::set_tracking(true),
+            Err(obstacle) => coverage::note_obstacle(obstacle),
         }
     } else if !IS_PRELOAD && !runtime::is_global_allocator() {
         notice(format_args!(
@@ -45,7 +46,7 @@ fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 
 #[inline(always)]
 fn caller() -> usize {
-    if malloc::is_tracking() { stack::caller() } else { 0 }
+    if malloc::tracked_thread().is_some() { stack::caller() } else { 0 }
 }
 
 #[inline(always)]
@@ -61,10 +62,21 @@ pub fn calloc(count: usize, size: usize) -> *mut u8 {
 /// glibc rounds the alignment up to a power of two.
 #[inline(always)]
 pub fn memalign(align: usize, size: usize) -> *mut u8 {
-    allocate(size, align, false)
+    match align.checked_next_power_of_two() {
+        Some(align) => allocate(size, align, false),
+        None => system::allocate(size, align, false),
+    }
 }
 
-pub use memalign as aligned_alloc;
+/// What an alignment that is no power of two gives depends on glibc's version.
+#[inline(always)]
+pub fn aligned_alloc(align: usize, size: usize) -> *mut u8 {
+    if align.is_power_of_two() {
+        allocate(size, align, false)
+    } else {
+        system::aligned_alloc(align, size)
+    }
+}
 
 #[inline(always)]
 pub unsafe fn posix_memalign(result: *mut *mut u8, align: usize, size: usize) -> i32 {
@@ -73,7 +85,9 @@ pub unsafe fn posix_memalign(result: *mut *mut u8, align: usize, size: usize) ->
     if !align.is_power_of_two() || align < size_of::<usize>() {
         return EINVAL;
     }
+    let error = system::error();
     let block = memalign(align, size);
+    system::set_error(error);
     if block.is_null() {
         return ENOMEM;
     }
@@ -116,9 +130,22 @@ pub unsafe fn pthread_getattr_np(thread: usize, attributes: *mut c_void) -> i32 
     malloc::untracked(|| unsafe { system::thread_attributes(thread, attributes) })
 }
 
-/// Once a library is gone, nothing shows that it freed blocks without us. So we look first.
-pub unsafe fn dlclose(library: *mut c_void) -> i32 {
-    malloc::is_bypassed();
-    // SAFETY: the caller's contract is passed on.
-    unsafe { system::close_library(library) }
+pub fn malloc_trim(pad: usize) -> i32 {
+    i32::from(malloc::trim()) | system::trim(pad)
+}
+
+/// The sums are over both glibc's heap and ours, which counts as one more arena.
+pub fn mallinfo2() -> Usage<usize> {
+    let (Usage(mut fields), (held, in_use)) = (system::usage(), malloc::bytes_held_and_in_use());
+    for (field, bytes) in
+        [(Usage::ARENA, held), (Usage::IN_USE, in_use), (Usage::FREE, held - in_use)]
+    {
+        fields[field] += bytes;
+    }
+    Usage(fields)
+}
+
+/// As in glibc, a sum that is too large wraps around.
+pub fn mallinfo() -> Usage<i32> {
+    Usage(mallinfo2().0.map(|field| field as i32))
 }

@@ -31,8 +31,9 @@ pub fn ignore<T: ?Sized>(pointer: *const T) {
         return;
     }
     let (local, address) = (thread::local(), sys::untagged(pointer.addr()));
-    let found = local
-        .busy(|| TABLE.containing(address).map(|record| TABLE.add_flags(&record, Flags::IGNORED)));
+    let found = local.busy(|busy| {
+        TABLE.containing(busy, address).map(|record| TABLE.add_flags(busy, &record, Flags::IGNORED))
+    });
     let is_local = sys::HAS_SCAN && found.is_none() && local.stack.bounds().contains(&address);
     if is_local && !HAS_SAID.swap(true, Relaxed) {
         notice(format_args!(
@@ -95,7 +96,7 @@ impl RootRegion {
     pub fn new<T>(start: *const T, bytes: usize) -> Self {
         let region = Self { start: !sys::untagged(start.addr()), bytes };
         if runtime::is_active()
-            && thread::local().busy(|| REGIONS.lock().push(region.range())).is_err()
+            && thread::local().busy(|_| REGIONS.lock().push(region.range())).is_err()
         {
             TABLE.note_untracked_block();
         }
@@ -112,7 +113,7 @@ impl Drop for RootRegion {
         if !runtime::is_active() {
             return;
         }
-        thread::local().busy(|| {
+        thread::local().busy(|_| {
             let mut regions = REGIONS.lock();
             if let Some(at) = regions.iter().position(|region| *region == self.range()) {
                 regions.remove(at);

@@ -4,10 +4,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use crate::base;
 use crate::config::Options;
-use crate::heap::{self, Heap, sampled};
+use crate::heap::{self, Heap, Stated, sampled};
 use crate::runtime::{self, Role};
 use crate::sys::Word;
-use crate::thread::{self, Local, Mode};
+use crate::table::Flags;
+use crate::thread::{self, Mode};
 
 const UNDECIDED: usize = 0;
 const TRACKING: usize = 1;
@@ -32,7 +33,7 @@ pub struct Tracker<Inner = System> {
 }
 
 impl Tracker {
-    /// A tracker over the system's allocator.
+    /// A tracker with a heap of its own.
     #[must_use]
     pub const fn new() -> Self {
         let mut tracker = Self::wrapping(System);
@@ -111,39 +112,32 @@ impl Drop for AbortOnUnwind {
     }
 }
 
-/// A new thread has no known stack yet, so its first call comes here.
-#[cold]
-fn is_busy(local: &Local) -> bool {
-    if heap::is_torn() {
-        local.mode.set(Mode::Busy);
-    }
-    local.stack.look_for_room();
-    matches!(local.mode.get(), Mode::Busy)
-}
-
-/// Evaluates a call of [`Heap`], on a side stack if the program's own may be too small for it.
+/// Evaluates a call of [`Heap`].
 macro_rules! tracked {
-    ($local:ident => $call:expr) => {{
-        let (guard, $local): (_, &Local) = (AbortOnUnwind, thread::local());
+    ($tracker:expr, $method:ident($($argument:expr),*)) => {{
+        let (guard, local) = (AbortOnUnwind, thread::local());
         invariant!(
-            $local.mode.get() == Mode::Busy || !base::holds_a_lock(),
+            local.mode.get() == Mode::Busy || !base::holds_a_lock(),
             "the global allocator is called under a lock"
         );
-        // A signal handler that has interrupted the tracker cannot wait for a stack to be mapped.
-        let result =
-            if $local.stack.has_room() || $local.stack.has_room_elsewhere() || is_busy($local) {
-                $call
-            } else {
-                thread::on_side_stack(move || $call)
-            };
+        let result = heap::enter(
+            local,
+            #[inline(always)]
+            move || Heap { inner: &$tracker.inner, language: Flags::NONE }.$method(local, $($argument),*),
+        );
         guard.disarm();
         result
     }};
 }
 
+#[inline(always)]
+fn stated(layout: Layout) -> Stated {
+    Stated { size: layout.size(), align: layout.align() }
+}
+
 // Inlined, these would bloat std's containers, which would then not be inlined themselves.
-// SAFETY: `Heap` returns blocks inside larger ones from `inner`, which it frees with the layout
-// that it asked for. Whether calls go through `Heap` never changes once it is decided, and a block
+// SAFETY: `Heap` returns blocks in its own memory, or inside larger ones from `inner`, which it frees with
+// the layout that it asked for. Whether calls go through `Heap` never changes once it is decided, and a block
 // from before that is freed before that.
 unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
     #[inline(never)]
@@ -151,7 +145,9 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             match self.state.get() {
-                TRACKING => tracked!(local => Heap(&self.inner).allocate(local, layout)),
+                TRACKING => {
+                    tracked!(self, allocate(layout.size(), layout.align(), false)) as *mut u8
+                }
                 SAMPLING if sampled::is_due(layout.size()) => {
                     sampled::allocate(&self.inner, layout, false)
                 }
@@ -166,7 +162,9 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             match self.state.get() {
-                TRACKING => tracked!(local => Heap(&self.inner).allocate_any(local, layout, true)),
+                TRACKING => {
+                    tracked!(self, allocate(layout.size(), layout.align(), true)) as *mut u8
+                }
                 SAMPLING if sampled::is_due(layout.size()) => {
                     sampled::allocate(&self.inner, layout, true)
                 }
@@ -181,7 +179,7 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             match self.state.get() {
-                TRACKING => tracked!(local => Heap(&self.inner).free(local, block, layout)),
+                TRACKING => tracked!(self, free(block as usize, stated(layout))),
                 SAMPLING if sampled::may_have_record(block) => {
                     sampled::free(&self.inner, block, layout)
                 }
@@ -196,7 +194,8 @@ unsafe impl<Inner: GlobalAlloc> GlobalAlloc for Tracker<Inner> {
         unsafe {
             match self.state.get() {
                 TRACKING => {
-                    tracked!(local => Heap(&self.inner).reallocate(local, block, layout, size))
+                    tracked!(self, reallocate(block as usize, stated(layout), size, layout.align()))
+                        as *mut u8
                 }
                 SAMPLING if sampled::is_due(size) || sampled::may_have_record(block) => {
                     sampled::reallocate(&self.inner, block, layout, size)

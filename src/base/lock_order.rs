@@ -7,14 +7,16 @@ use std::cell::Cell;
 pub enum Rank {
     Sweep,
     Quarantine,
-    FreshArena,
+    ThreadCaches,
+    Arena,
+    SpareSpans,
     IdRanges,
     Threads,
     ThreadNames,
     StackDepot,
-    StackCache,
     RootRegions,
     TableShard,
+    Spans,
     Pool,
     Mappings,
 }

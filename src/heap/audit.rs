@@ -1,11 +1,11 @@
 //! Looks for the block behind a bad pointer or a fault, and for damage in the whole heap.
 
-use std::alloc::Layout;
 use std::ops::Range;
 
 use super::errors::{ErrorKind, HeapError};
-use super::quarantine::{self, Freed, QUARANTINES};
-use super::{LockError, block, paged, recent};
+use super::lock_all::{LockError, lock_all};
+use super::quarantine::{self, Freed};
+use super::{block, home, pages, recent};
 use crate::base::List;
 use crate::stack::StackId;
 use crate::table::{Flags, Record, TABLE};
@@ -15,36 +15,39 @@ use crate::{config, sys};
 fn find_freed(is_it: impl Fn(&Freed) -> bool) -> Option<Freed> {
     let newest = |held: &[Freed]| held.iter().rev().find(|freed| is_it(freed)).copied();
     thread::local()
-        .busy(|| quarantine::all().find_map(|quarantine| newest(quarantine.lock().held())))
+        .busy(|_| quarantine::all().find_map(|quarantine| newest(quarantine.lock().held())))
 }
 
-/// Reports the free of a pointer that has no record.
+/// Reports the free of a pointer that has no record. C does not state a `size`.
 #[cold]
-pub fn unknown_pointer(address: usize, layout: Layout) {
-    thread::on_side_stack(|| report_unknown_pointer(address, layout));
+pub fn unknown_pointer(address: usize, size: Option<usize>) {
+    thread::on_side_stack(|| describe_unknown(address, size).raise());
 }
 
-pub fn last_freed(is_it: impl Fn(&Record) -> bool) -> Option<Record> {
-    let number = |record: &Record| thread::local().busy(|| record.id.origin().number);
-    (0..recent::RINGS).flat_map(recent::ring).filter(is_it).max_by_key(number)
-}
-
-fn report_unknown_pointer(address: usize, layout: Layout) {
-    let is_it = |record: &Record| record.address() == address && record.size() == layout.size();
-    let error = match find_freed(|freed| freed.stack != StackId::NONE && is_it(&freed.record)) {
-        Some(freed) => HeapError::new(ErrorKind::DoubleFree, address, None).after(&freed),
-        None => match last_freed(is_it) {
-            Some(record) => HeapError::new(ErrorKind::DoubleFree, address, Some(record)),
-            None => HeapError::new(ErrorKind::BadFree, address, None),
-        },
+fn describe_unknown(address: usize, size: Option<usize>) -> HeapError {
+    let is_it = |record: &Record| {
+        record.address() == address && size.is_none_or(|size| record.size() == size)
     };
-    error.raise();
+    if let Some(freed) = find_freed(|freed| freed.stack != StackId::NONE && is_it(&freed.record)) {
+        return HeapError::new(ErrorKind::DoubleFree, address, None).after(&freed);
+    }
+    let record = thread::local().busy(|busy| {
+        TABLE.last_in_slot(busy, address).filter(is_it).or_else(|| recent::last_freed(busy, is_it))
+    });
+    // Its memory has gone back to the OS since.
+    let has_gone =
+        (TABLE.spans.covers(address) || pages::covers(address)) && !sys::is_readable(address & !7);
+    HeapError::new(
+        if record.is_some() || has_gone { ErrorKind::DoubleFree } else { ErrorKind::BadFree },
+        address,
+        record,
+    )
 }
 
 /// The block behind a fault, if it was in one of our pages.
 fn explain_fault(address: usize) -> Option<(Record, Option<Freed>)> {
     let is_it = |record: &Record| {
-        record.flags().any(Flags::PAGED) && paged::pages(record.range()).contains(&address)
+        record.flags().any(Flags::GUARDED) && home::guarded_pages(record.range()).contains(&address)
     };
     if thread::local().mode.get() == Mode::Busy {
         return None;
@@ -58,7 +61,7 @@ fn explain_fault(address: usize) -> Option<(Record, Option<Freed>)> {
         live =
             live.or(Some(*record).filter(|record| is_it(record) && address >= record.range().end))
     };
-    thread::local().busy(|| TABLE.visit(&mut look));
+    thread::local().busy(|busy| TABLE.visit(busy, &mut look));
     Some((live?, None))
 }
 
@@ -77,12 +80,12 @@ pub fn fault_error(fault: sys::Fault) -> Option<HeapError> {
 /// Checks every redzone and every quarantined block, and returns the number of errors.
 pub fn check_all() -> Result<usize, LockError> {
     let mut damaged = List::new();
-    // `lock_all` keeps all these blocks allocated. Reports have to wait until it is over.
+    // `lock_all` keeps all these blocks mapped. Reports have to wait until it is over.
     let signals = sys::defer_signals();
-    let locked = super::lock_all()?;
+    let locked = lock_all()?;
     let reader = sys::LazyReader::default();
     let page_size = sys::page_size();
-    TABLE.visit(|record| {
+    TABLE.visit(&locked.busy, |record| {
         // The program may have protected all the pages of such a block, and its redzones with them.
         let is_readable = |address: usize| {
             record.align() < page_size
@@ -92,27 +95,35 @@ pub fn check_all() -> Result<usize, LockError> {
             // SAFETY: the redzones of a recorded block are mapped.
             is_readable(guard.start).then(|| unsafe { block::differing(guard, fill) })?
         };
-        let _ = block::damage(record, differing).map(|bytes| damaged.push((bytes, *record)));
+        // A block in a span may have been resized or freed meanwhile, with no lock.
+        let is_unchanged = || {
+            TABLE.spans.id_at(record.address()) == 0
+                || locked.record_at(record.address()) == Some(*record)
+        };
+        let _ = block::damage(record, differing)
+            .filter(|_| is_unchanged())
+            .map(|bytes| damaged.push((bytes, *record)));
     });
     drop((locked, signals));
     for (bytes, record) in damaged.iter() {
         HeapError::overwritten(bytes.clone(), *record).raise();
     }
-    Ok(damaged.len() + check_quarantine(|_| true))
+    Ok(damaged.len() + check_quarantine(|_, _| true))
 }
 
 /// Checks the quarantined blocks that were allocated under `check`.
 pub fn check_freed_under(check: CheckId) {
-    check_quarantine(|freed| {
-        freed.record.flags().any(Flags::CHECKED) && freed.record.id.origin().check == Some(check)
+    check_quarantine(|busy, freed| {
+        freed.record.flags().any(Flags::CHECKED)
+            && freed.record.id.origin(busy).check == Some(check)
     });
 }
 
-fn check_quarantine(is_wanted: impl Fn(&Freed) -> bool) -> usize {
+fn check_quarantine(is_wanted: impl Fn(&thread::Busy, &Freed) -> bool) -> usize {
     let mut damaged = List::new();
-    for quarantine in QUARANTINES.iter().filter(|_| config::options().debug_heap) {
-        thread::local().busy(|| {
-            for freed in quarantine.0.lock().held().iter().filter(|freed| is_wanted(freed)) {
+    for quarantine in quarantine::filled().filter(|_| config::options().debug_heap) {
+        thread::local().busy(|busy| {
+            for freed in quarantine.lock().held().iter().filter(|freed| is_wanted(busy, freed)) {
                 // SAFETY: the lock keeps the block in the quarantine.
                 let _ = unsafe { freed.damage() }.map(|bytes| damaged.push((bytes, *freed)));
             }
@@ -122,17 +133,4 @@ fn check_quarantine(is_wanted: impl Fn(&Freed) -> bool) -> usize {
         HeapError::overwritten(bytes.clone(), freed.record).after(freed).raise();
     }
     damaged.len()
-}
-
-/// How many parts [`visit_remembered`] has.
-pub const REMEMBERED_PARTS: usize = recent::RINGS + 1;
-
-/// Visits some of the records of freed blocks that an error may yet have to describe.
-pub fn visit_remembered(part: usize, mut visit: impl FnMut(&Record)) {
-    if part < recent::RINGS {
-        return recent::ring(part).for_each(|record| visit(&record));
-    }
-    for quarantine in quarantine::all() {
-        quarantine.lock().held().iter().for_each(|freed| visit(&freed.record));
-    }
 }

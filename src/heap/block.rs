@@ -3,176 +3,93 @@
 //! ```text
 //! | front | the user's block | tail |
 //! ```
-//! An allocator's own bookkeeping points at what it handed out. Padding makes those pointers fall
-//! outside the user's block, where they cannot keep a leak alive. It also serves as a redzone.
+//! The tail is a redzone, and keeps a pointer to the block's end from owning the next one. Only some
+//! blocks have a front, which their flags tell.
 
-use std::alloc::{GlobalAlloc, Layout};
-use std::hint::black_box;
 use std::ops::Range;
 
-use super::{Policy, fresh, paged, scrub};
-use crate::config::{self, Options};
-use crate::sys::{self, Word};
-use crate::table::{Flags, Record};
-use crate::thread;
+use super::policy::{DEBUG_HEAP, POLICY};
+use super::scrub;
+use crate::sys;
+use crate::table::{Flags, Record, Slot, TABLE};
 
-/// The redzone after a block.
-const TAIL: usize = 8;
-/// glibc's header of the next chunk overlaps the last eight bytes of this one, and glibc points at
-/// it. One more byte keeps that address past the block's end, which would own the block.
-pub const TAIL_PADDING: usize = TAIL + 1;
-pub const FRONT: usize = 16;
+pub const TAIL: usize = 8;
+const FRONT: usize = 16;
 /// The CRT's fill for redzones.
 pub const REDZONE: u8 = 0xFD;
 /// The CRT's fill for new memory.
 const NEW: u8 = 0xCD;
-pub const INTACT_TAIL: u64 = u64::from_ne_bytes([REDZONE; TAIL]);
+const INTACT_TAIL: u64 = u64::from_ne_bytes([REDZONE; TAIL]);
 /// A larger block has a redzone only under `debug_heap`, so that by default none of it is touched.
 const MAX_WITH_REDZONE: usize = 256 << 20;
 
-/// The front padding of every block. It is fixed before the first allocation.
-static USUAL_FRONT: Word = Word::new(0);
-
-pub fn configure(options: &Options, inner_points_at_blocks: bool) {
-    if inner_points_at_blocks || options.debug_heap {
-        USUAL_FRONT.set(FRONT);
-    }
-}
-
-#[inline(always)]
-fn has_tail(size: usize, debug_heap: bool) -> bool {
-    size <= MAX_WITH_REDZONE || debug_heap
-}
-
-#[inline(always)]
-pub fn usual_front() -> usize {
-    USUAL_FRONT.get()
-}
-
-/// Evaluates a call of the inner allocator.
-macro_rules! inside {
-    ($call:expr) => {{
-        let local = thread::local();
-        local.enter_inner();
-        let result = $call;
-        local.leave_inner();
-        result
-    }};
-}
+/// Unlike std's unaligned reads and writes, this takes no call in a debug build.
+#[repr(C, packed)]
+struct Tail(u64);
 
 #[derive(Clone, Copy)]
 pub struct Block {
-    pub start: *mut u8,
-    pub layout: Layout,
+    /// It is 0 until the block has a home. It may have a tag.
+    pub start: usize,
+    pub size: usize,
+    pub align: usize,
     pub flags: Flags,
+    pub slot: Slot,
+    /// Whether a new block is known to hold only zeros.
+    pub is_zeroed: bool,
 }
 
-/// The front padding, and what an allocator is asked for. Fails if the size overflows. The padding
-/// has `extra` bytes before its redzone.
 #[inline(always)]
-pub fn padded(layout: Layout, extra: usize) -> Option<(usize, Layout)> {
-    let align = layout.align();
-    let front = (USUAL_FRONT.get() + extra + align - 1) & !(align - 1);
-    let size = (layout.size() + TAIL_PADDING).saturating_add(front);
-    if size > isize::MAX as usize - (align - 1) {
-        return None;
-    }
-    // SAFETY: the alignment is a layout's, and the size was just checked against it.
-    Some((front, unsafe { Layout::from_size_align_unchecked(size, align) }))
+fn has_tail(size: usize) -> bool {
+    size <= MAX_WITH_REDZONE || POLICY.any(DEBUG_HEAP)
 }
 
 impl Block {
+    /// `size` and `align` make a layout.
     #[inline(always)]
-    pub fn of(start: *mut u8, record: &Record) -> Self {
-        Self { start, layout: record.layout(), flags: record.flags() }
+    pub fn homeless(size: usize, align: usize, flags: Flags) -> Self {
+        Self { start: 0, size, align, flags, slot: Slot::NONE, is_zeroed: false }
     }
 
     #[inline(always)]
-    pub fn obtain(
-        inner: &dyn GlobalAlloc,
-        layout: Layout,
-        flags: Flags,
-        zeroed: bool,
-        policy: &Policy,
-    ) -> Option<Self> {
-        let (front, outer) = padded(layout, 0)?;
-        // SAFETY: the tail makes the size non-zero.
-        let base =
-            unsafe { inside!(if zeroed { inner.alloc_zeroed(outer) } else { inner.alloc(outer) }) };
-        // SAFETY: `base` has the padded layout.
-        unsafe { Self::within(base, front, layout, flags, policy) }
+    pub fn in_slot(start: usize, slot: Slot, record: &Record) -> Self {
+        Self {
+            start,
+            size: record.size(),
+            align: record.align(),
+            flags: record.flags(),
+            slot,
+            is_zeroed: false,
+        }
     }
 
-    /// The block inside what an allocator has just returned, with its redzones written.
+    pub fn of(start: usize, record: &Record) -> Self {
+        Self::in_slot(start, TABLE.spans.slot_at(record.address()), record)
+    }
+
+    #[inline(always)]
+    pub fn front(&self) -> usize {
+        self.flags.front(self.align)
+    }
+
+    /// Puts the block into the memory at `base`, and writes its redzones.
     ///
     /// # Safety
-    /// `base` is null, or has the layout and the `front` that [`padded`] gave for `layout`.
+    /// That memory is the caller's, and has room for the block with its front and its tail.
     #[inline(always)]
-    pub unsafe fn within(
-        base: *mut u8,
-        front: usize,
-        layout: Layout,
-        flags: Flags,
-        policy: &Policy,
-    ) -> Option<Self> {
-        if base.is_null() {
-            return None;
-        }
-        // A scan may stop the thread here, and `base` owns nothing. `black_box` makes it hold
-        // `start`.
-        let start = black_box(base.wrapping_add(front));
+    pub unsafe fn settle(&mut self, base: usize) {
+        let front = self.front();
+        // A scan may stop the thread once the block has a record, and has to find this very pointer.
+        self.start = sys::opaque(base.wrapping_add(front));
         // SAFETY: both redzones lie in the padding.
         unsafe {
-            if has_tail(layout.size(), policy.debug_heap) {
-                start.add(layout.size()).cast::<u64>().write_unaligned(INTACT_TAIL);
+            if has_tail(self.size) {
+                (*(self.start.wrapping_add(self.size) as *mut Tail)).0 = INTACT_TAIL;
             }
-            // An allocator leaves the links of its free lists at `base`, so that is overwritten
-            // too.
             if front != 0 {
-                base.write_bytes(REDZONE, FRONT);
-            }
-            if front > FRONT {
-                start.sub(FRONT).write_bytes(REDZONE, FRONT);
-            }
-        }
-        Some(Self { start, layout, flags })
-    }
-
-    /// # Safety
-    /// The block is live and not paged. If this succeeds, it is not used again.
-    pub unsafe fn resize(
-        self,
-        inner: &dyn GlobalAlloc,
-        layout: Layout,
-        policy: &Policy,
-    ) -> Option<Self> {
-        if self.flags.any(Flags::FRESH) {
-            // SAFETY: the caller's promise is passed on.
-            return unsafe { self.resize_fresh(inner, layout, policy) };
-        }
-        let ((front, from), (_, to)) = (padded(self.layout, 0)?, padded(layout, 0)?);
-        // SAFETY: this is the pointer and the layout that the inner allocator gave.
-        unsafe {
-            let base = inside!(inner.realloc(self.start.wrapping_sub(front), from, to.size()));
-            Self::within(base, front, layout, self.flags, policy)
-        }
-    }
-
-    /// # Safety
-    /// The block came from `inner`, from [`Self::obtain_fresh`] or from [`paged::obtain`], and is
-    /// not used again.
-    #[inline(always)]
-    pub unsafe fn release(self, inner: &dyn GlobalAlloc) {
-        // SAFETY: the flags tell which of those has to be undone.
-        unsafe {
-            if self.flags.any(Flags::FRESH) {
-                self.release_fresh(inner);
-            } else if self.flags.any(Flags::PAGED) {
-                paged::unmap(self);
-            } else if let Some((front, outer)) = padded(self.layout, 0) {
-                let inner =
-                    if self.flags.any(Flags::INTERNAL) { &std::alloc::System } else { inner };
-                inside!(inner.dealloc(self.start.wrapping_sub(front), outer));
+                // An allocator leaves the links of its free lists at `base`.
+                scrub::fill(base, REDZONE, FRONT);
+                scrub::fill(self.start - FRONT, REDZONE, FRONT);
             }
         }
     }
@@ -182,61 +99,34 @@ impl Block {
     /// # Safety
     /// The block is live, and these bytes are new.
     #[inline(always)]
-    pub unsafe fn prepare(self, offset: usize, fill: bool) {
+    pub unsafe fn prepare(&self, offset: usize, fills: bool) {
         // SAFETY: both stay within the block.
         unsafe {
-            let (start, size) = (self.start.add(offset), self.layout.size() - offset);
-            if fill {
-                start.write_bytes(NEW, size);
-            } else if !self.flags.any(Flags::FRESH) {
-                scrub::clear(start, size);
+            if fills {
+                scrub::fill(self.start + offset, NEW, self.size - offset);
+            } else if !self.is_zeroed {
+                scrub::clear((self.start + offset) as *mut u8, self.size - offset);
             }
-        }
-    }
-
-    /// Makes the block own nothing once it has been released.
-    ///
-    /// # Safety
-    /// The block is live, and its contents are no longer needed.
-    #[inline(always)]
-    pub unsafe fn clear(self) {
-        if !self.flags.any(Flags::FRESH) || !fresh::is_large(self.layout.size()) {
-            // SAFETY: this is the block.
-            unsafe { scrub::clear(self.start, self.layout.size()) };
-            // The optimiser drops writes that come just before a free, unless the block seems used.
-            black_box(self.start);
         }
     }
 
     /// # Safety
     /// This block is new. It, and the one at `source`, have at least `size` bytes.
     #[inline(always)]
-    pub unsafe fn copy_from(self, source: *const u8, size: usize) {
-        // SAFETY: a new block overlaps no other, and a fresh one is zeroed.
-        unsafe {
-            if self.flags.any(Flags::FRESH) {
-                scrub::copy_to_zeroed(source, self.start, size);
-            } else {
-                self.start.copy_from_nonoverlapping(source, size);
-            }
-        }
+    pub unsafe fn copy_from(&self, source: usize, size: usize) {
+        // SAFETY: a new block overlaps no other.
+        unsafe { scrub::copy(source as *const u8, self.start as *mut u8, size, self.is_zeroed) };
     }
 
     /// A quick test for the usual case. If it fails, [`damage`] has the details.
     ///
     /// # Safety
-    /// The block is live and not paged, and `debug_heap` is off.
+    /// The block is live, and has no guard page.
     #[inline(always)]
-    pub unsafe fn has_intact_tail(self) -> bool {
-        let size = self.layout.size();
+    pub unsafe fn has_intact_tail(&self) -> bool {
         // SAFETY: the tail is ours, and was written.
-        !has_tail(size, false)
-            || unsafe { self.start.add(size).cast::<u64>().read_unaligned() } == INTACT_TAIL
-    }
-
-    #[inline(always)]
-    pub fn address(self) -> usize {
-        sys::untagged(self.start.addr())
+        !has_tail(self.size)
+            || unsafe { (*(self.start.wrapping_add(self.size) as *const Tail)).0 } == INTACT_TAIL
     }
 }
 
@@ -247,15 +137,12 @@ pub fn damage(
     mut differing: impl FnMut(Range<usize>, u8) -> Option<Range<usize>>,
 ) -> Option<Range<usize>> {
     let Range { start, end } = record.range();
-    if record.flags().any(Flags::FROM_C) {
-        return None;
-    } else if record.flags().any(Flags::PAGED) {
+    if record.flags().any(Flags::GUARDED) {
         return differing(end..end.next_multiple_of(sys::page_size()), REDZONE);
     }
-    let debug_heap = config::options().debug_heap;
-    let tail = if has_tail(record.size(), debug_heap) { TAIL } else { 0 };
-    differing(end..end + tail, REDZONE)
-        .or_else(|| differing(start - if debug_heap { FRONT } else { 0 }..start, REDZONE))
+    let tail = if has_tail(record.size()) { TAIL } else { 0 };
+    let front = if POLICY.any(DEBUG_HEAP) { record.flags().front(1).min(FRONT) } else { 0 };
+    differing(end..end + tail, REDZONE).or_else(|| differing(start - front..start, REDZONE))
 }
 
 /// # Safety

@@ -55,9 +55,11 @@ impl HeapError {
     #[inline(never)]
     pub fn new(kind: ErrorKind, address: usize, block: Option<Record>) -> Self {
         let (local, context_size) = (thread::local(), config::options().malloc_context_size);
-        let stack = local.busy(|| match &kind {
-            ErrorKind::Fault(fault) => stack::capture_from_fault(fault.instruction, context_size),
-            _ => stack::capture_slowly(context_size),
+        let stack = local.busy(|busy| match &kind {
+            ErrorKind::Fault(fault) => {
+                stack::capture_from_fault(busy, fault.instruction, context_size)
+            }
+            _ => stack::capture_slowly(busy, context_size),
         });
         Self { kind, address, block, freed_by: None, noticed_by: (stack, local.serial()) }
     }

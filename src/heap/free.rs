@@ -1,184 +1,190 @@
 //! Frees a block, and notices a free that is wrong.
 
 use std::alloc::Layout;
-use std::sync::atomic::Ordering::Relaxed;
 
+use super::allocate::{Heap, count_removal};
 use super::block::{self, Block};
 use super::errors::{ErrorKind, HeapError};
-use super::quarantine::{DEAD, Freed, IN_USE, QUARANTINES};
-use super::{Heap, Policy, audit, fresh, paged, recent, scrub};
-use crate::base::RawLock;
+use super::policy::{DEBUG_HEAP, GUARDS, POLICY, WRAPS};
+use super::quarantine::{self, DEAD, Freed};
+use super::{audit, pages, recent, scrub, turns};
 use crate::stack::{self, StackId};
 use crate::table::{Flags, Record, TABLE};
-use crate::thread::{self, Local, Mode};
+use crate::thread::{Local, Mode};
 use crate::{config, sys};
 
 /// A new thread learns who spawned it from a block of the spawner's, among its first frees.
-pub const EARLY_FREES: u64 = 8;
+const EARLY_FREES: u64 = 8;
+/// A larger block's span may go as soon as it is freed, and its record with that.
+const MAX_REMEMBERED_IN_SLOT: usize = 1024;
+
+/// The layout that a caller says its block has.
+#[derive(Clone, Copy)]
+pub struct Stated {
+    pub size: usize,
+    /// C says nothing, and has 0 here.
+    pub align: usize,
+}
+
+impl Stated {
+    pub const BY_C: Self = Self { size: 0, align: 0 };
+
+    #[inline(always)]
+    pub(super) fn fits(self, block: &Block) -> bool {
+        match block.flags.any(Flags::FROM_C) {
+            true => self.align == 0,
+            false => self.size == block.size && self.align == block.align,
+        }
+    }
+}
+
+/// Whether a block at this address would be in our own memory.
+#[inline(always)]
+pub fn may_be_ours(address: usize) -> bool {
+    TABLE.spans.covers(address) || pages::covers(address)
+}
 
 impl Heap<'_> {
     /// # Safety
-    /// As for [`Self::free`]. The block's record has been removed.
+    /// As for [`std::alloc::GlobalAlloc::dealloc`] or C's `free`, though most breaches are reported and
+    /// survived.
     #[inline(never)]
-    pub(super) unsafe fn free_any(
-        self,
-        local: &Local,
-        start: *mut u8,
-        layout: Layout,
-        record: Record,
-    ) {
-        let is_early = note_free(local, record);
-        let block = Block { start, layout, flags: record.flags() };
-        let is_plain = !is_early
-            && (Policy::is_usual() || !config::options().debug_heap)
-            && !block.flags.any(Flags::PAGED | Flags::FROM_C);
-        // SAFETY: the record shows that the block is ours, and here that this is its layout.
+    pub unsafe fn free(&self, local: &Local, start: usize, stated: Stated) {
+        let address = sys::untagged(start);
+        let (slot, busy) = (TABLE.spans.slot_at(address), local.enter_busy());
+        // SAFETY: the block keeps its span mapped. Its record shows that it is ours, and how it is laid out.
         unsafe {
-            if !is_plain || !record.has_layout(layout) || !block.has_intact_tail() {
-                self.free_slowly(start, layout, record, is_early);
-            } else {
-                block.clear();
-                block.release(self.0);
+            if matches!(busy.before, Mode::Busy) {
+                return self.free_without_locks(local, start, stated);
+            }
+            // The record goes first: once the block is free, another thread can be given its address.
+            let Some(record) = TABLE.remove(&busy, slot, address) else {
+                local.leave_busy(busy);
+                return self.free_unknown(local, start, stated);
+            };
+            let frees = count_removal(local, &record);
+            if frees <= EARLY_FREES && matches!(busy.before, Mode::User) {
+                local.inherit(&busy, record.id);
+            }
+            local.leave_busy(busy);
+            let block = Block::in_slot(start, slot, &record);
+            if !slot.exists() || block.size > MAX_REMEMBERED_IN_SLOT {
+                recent::remember(local, record);
+            }
+            let is_plain = !POLICY.any(const { DEBUG_HEAP | GUARDS })
+                && stated.fits(&block)
+                && block.has_intact_tail();
+            if is_plain || self.inspect(local, start, stated, record) {
+                block.release(local, self.inner);
             }
         }
     }
 
-    /// A signal handler has interrupted us, perhaps under the shard's lock. Waiting would deadlock, so
-    /// the block keeps its record and is never freed. In a torn tracker, records no longer matter.
+    /// A signal handler has interrupted us, perhaps under a lock, or the tracker is torn. So the block's
+    /// memory is never used again, unless it is certainly a chunk whose record no longer matters.
     #[cold]
-    pub(super) unsafe fn free_without_locks(self, start: *mut u8, layout: Layout) {
-        TABLE.note_untracked_block();
-        if super::is_torn() && config::options().guard_pages == 0 {
-            // SAFETY: the caller's contract is passed on, and no block is paged.
-            unsafe { self.free_unknown(start, layout) };
+    unsafe fn free_without_locks(&self, local: &Local, start: usize, stated: Stated) {
+        let (address, slot) = (sys::untagged(start), TABLE.spans.slot_at(sys::untagged(start)));
+        // SAFETY: the caller's contract is passed on. In a span, this takes no lock.
+        unsafe {
+            if slot.exists() {
+                local.busy(|busy| TABLE.remove(busy, slot, address));
+                return;
+            }
+            TABLE.note_untracked_block();
+            if turns::is_torn() {
+                self.free_unknown(local, start, stated);
+            }
         }
     }
 
     #[cold]
-    pub(super) unsafe fn free_unknown(self, start: *mut u8, layout: Layout) {
-        let address = sys::untagged(start.addr());
-        if !TABLE.has_untracked_blocks() {
-            audit::unknown_pointer(address, layout);
-        } else if !fresh::contains(address) {
-            // SAFETY: a block that got no record is fresh, or has the usual padding.
-            unsafe { Block { start, layout, flags: Flags::NONE }.release(self.0) };
+    unsafe fn free_unknown(&self, local: &Local, start: usize, stated: Stated) {
+        let address = sys::untagged(start);
+        // SAFETY: a block that has no record is a plain chunk, or is not ours at all.
+        unsafe {
+            if self.is_foreign(start) {
+                sys::malloc::free(start as *mut u8);
+            } else if !TABLE.has_untracked_blocks() {
+                audit::unknown_pointer(address, (stated.align != 0).then_some(stated.size));
+            } else if !may_be_ours(address) {
+                let mut block =
+                    Block::homeless(stated.size, stated.align, POLICY.chunk_flags(Flags::NONE));
+                block.start = start;
+                block.release(local, self.inner);
+            }
         }
     }
 
+    /// Whether a pointer that has no record may be one of C's from before our start, or from another heap.
+    pub(super) fn is_foreign(&self, start: usize) -> bool {
+        let is_unmapped = || may_be_ours(start) && !sys::is_readable(start & !7);
+        self.language.any(Flags::FROM_C) && TABLE.spans.id_at(start) == 0 && !is_unmapped()
+    }
+
+    /// Reports what is wrong with a free, and holds the block back if it has to be. Returns whether it
+    /// is to be released now.
     #[inline(never)]
-    unsafe fn free_slowly(self, start: *mut u8, stated: Layout, record: Record, is_early: bool) {
-        let (local, options) = (thread::local(), config::options());
-        let is_users = local.mode.get() == Mode::User;
-        if is_early {
-            inherit(local, &record);
-        }
-        if record.flags().any(Flags::FROM_C) {
-            HeapError::new(ErrorKind::Mismatch, record.address(), Some(record)).raise();
-            // SAFETY: the caller gives the block up.
-            return unsafe { super::malloc::release(start, &record) };
+    unsafe fn inspect(&self, local: &Local, start: usize, stated: Stated, record: Record) -> bool {
+        let (options, block) = (config::options(), Block::of(start, &record));
+        let is_mismatch = block.flags.any(Flags::FROM_C) != self.language.any(Flags::FROM_C);
+        if !stated.fits(&block) {
+            let layout =
+                Layout::from_size_align(stated.size, stated.align).ok().filter(|_| !is_mismatch);
+            HeapError::new(
+                layout.map_or(ErrorKind::Mismatch, ErrorKind::WrongLayout),
+                record.address(),
+                Some(record),
+            )
+            .raise();
         }
         let mut freed = Freed { start, record, stack: StackId::NONE, thread: local.serial() };
-        let is_paged = record.flags().any(Flags::PAGED);
-        if (options.debug_heap || is_paged) && options.stacks && is_users {
-            local.mode.set(Mode::Busy);
-            freed.stack = stack::capture(&local.stack, options.malloc_context_size);
-            local.mode.set(Mode::User);
+        let is_guarded = block.flags.any(Flags::GUARDED);
+        if (options.debug_heap || is_guarded) && options.stacks && local.mode.get() == Mode::User {
+            freed.stack =
+                local.busy(|busy| stack::capture(busy, &local.stack, options.malloc_context_size));
         }
-        let size = record.size();
         // A report's memory would push the program's out of the quarantine.
-        let is_quarantined = options.debug_heap && !record.flags().any(Flags::INTERNAL);
+        let is_quarantined = options.debug_heap && !block.flags.any(Flags::INTERNAL);
         let bound =
             if is_quarantined { options.quarantine_size_mb.saturating_mul(1 << 20) } else { 0 };
-        let is_held = size < bound;
         // SAFETY: the block is ours, with the record's layout, and leaves by one of these ways.
         unsafe {
-            let is_intact = verify(record, stated);
-            if is_paged {
-                return paged::retire(freed);
-            }
-            if is_intact && is_held {
-                start.write_bytes(DEAD, size);
-            } else if is_intact {
-                freed.block().clear();
+            let damage = block::damage_now(&record)
+                .map(|bytes| HeapError::overwritten(bytes, record).raise());
+            if is_guarded {
+                block.make_inaccessible();
+                local
+                    .busy(|busy| quarantine::hold_guarded(busy, freed))
+                    .inspect(|old| old.block().release(local, self.inner));
+            } else if damage.is_some()
+                || (is_mismatch && POLICY.any(WRAPS) && !block.flags.any(Flags::FROM_C))
+            {
+                // Its allocator's own data may be damaged too, or that allocator cannot be reached from C.
+                block.wipe();
+            } else if block.size < bound {
+                scrub::fill(start, DEAD, block.size);
+                quarantine::hold(local, freed, bound, &mut |old| {
+                    self.release_quarantined(local, old)
+                });
             } else {
-                scrub::clear(start, size);
-            }
-            match (is_intact, is_held) {
-                (true, true) => self.quarantine(freed, bound),
-                (true, false) => freed.block().release(self.0),
-                // The inner allocator's own data may be damaged too, so it never gets this back.
-                (false, _) => {}
+                return true;
             }
         }
-    }
-
-    /// Holds `freed` back, and releases older blocks until at most `bound` bytes are held.
-    ///
-    /// # Safety
-    /// The block is not used again. It is filled with [`DEAD`].
-    unsafe fn quarantine(self, freed: Freed, bound: usize) {
-        let own = &thread::local().heap.quarantine;
-        if RawLock::of(&QUARANTINES[own.get()].0).is_held() {
-            own.set((own.get() + 1) % QUARANTINES.len());
-            if IN_USE.fetch_max(own.get() + 1, Relaxed) <= own.get() {
-                // SAFETY: no block is given up.
-                (0..own.get())
-                    .for_each(|at| unsafe { self.exchange(at, None, bound / (own.get() + 1)) });
-            }
-        }
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.exchange(own.get(), Some(freed), bound / IN_USE.load(Relaxed)) };
+        false
     }
 
     /// # Safety
-    /// As for [`Self::quarantine`].
-    unsafe fn exchange(self, quarantine: usize, mut newcomer: Option<Freed>, bound: usize) {
-        let (local, mut is_over) = (thread::local(), true);
-        while is_over {
-            let leaving;
-            // SAFETY: the caller gives the block up, filled.
-            let exchange =
-                || unsafe { QUARANTINES[quarantine].0.lock().exchange(newcomer.take(), bound) };
-            (leaving, is_over) = local.busy(exchange);
-            let Some(old) = leaving else { return };
-            // SAFETY: a block is ours until it is released, which happens once.
-            unsafe {
-                match old.damage() {
-                    Some(bytes) => {
-                        HeapError::overwritten(bytes, old.record).after(&old).raise_for_the_run()
-                    }
-                    None => old.block().release(self.0),
+    /// The block has just left the quarantine.
+    unsafe fn release_quarantined(&self, local: &Local, old: Freed) {
+        // SAFETY: a block is ours until it is released, which happens once.
+        unsafe {
+            match old.damage() {
+                Some(bytes) => {
+                    HeapError::overwritten(bytes, old.record).after(&old).raise_for_the_run()
                 }
+                None => old.block().release(local, self.inner),
             }
         }
     }
-}
-
-/// Returns whether it is one of the thread's first frees, for which [`inherit`] is to be called.
-#[inline(always)]
-pub fn note_free(local: &Local, record: Record) -> bool {
-    recent::remember(local, &record);
-    let frees = local.heap.frees.get();
-    local.heap.frees.set(frees + 1);
-    frees < EARLY_FREES
-}
-
-#[cold]
-pub fn inherit(local: &Local, freed: &Record) {
-    if local.mode.get() == Mode::User {
-        local.busy(|| local.inherit(freed.id));
-    }
-}
-
-/// Reports a wrong layout and damaged redzones. Returns whether the redzones are intact.
-///
-/// # Safety
-/// The block is still allocated.
-pub unsafe fn verify(record: Record, stated: Layout) -> bool {
-    if !record.has_layout(stated) {
-        HeapError::new(ErrorKind::WrongLayout(stated), record.address(), Some(record)).raise();
-    }
-    // SAFETY: its redzones can be read.
-    let damage = unsafe { block::damage_now(&record) };
-    damage.map(|bytes| HeapError::overwritten(bytes, record).raise()).is_none()
 }

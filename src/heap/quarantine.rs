@@ -1,43 +1,81 @@
-//! Freed blocks that are kept from the inner allocator for a while.
+//! Freed blocks that are kept from reuse for a while.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::block::{self, Block};
+use super::policy::{POLICY, WRAPS};
 use super::scrub;
-use crate::base::{List, Mutex, Rank, mutex};
+use crate::base::{List, Mutex, Rank, RawLock, mutex};
 use crate::stack::StackId;
 use crate::table::{Flags, Record};
+use crate::thread::{Busy, Local};
 
 /// The CRT's fill for freed memory.
 pub const DEAD: u8 = 0xDD;
+const MAX_GUARDED: usize = 2048;
 
 /// All threads start with the first. One that finds its own busy moves on to the next, so a program has
 /// only as many as it needs, and they share the bound.
-pub static QUARANTINES: [Aligned; 8] =
-    [const { Aligned(mutex(Rank::Quarantine, Quarantine::new())) }; 8];
-pub static IN_USE: AtomicUsize = AtomicUsize::new(1);
-/// Paged blocks, which are inaccessible while they are here.
-pub static PAGED_QUARANTINE: Mutex<Quarantine> = mutex(Rank::Quarantine, Quarantine::new());
+static FILLED: [Aligned; 8] = [const { Aligned(mutex(Rank::Quarantine, Quarantine::new())) }; 8];
+static IN_USE: AtomicUsize = AtomicUsize::new(1);
+/// Blocks that had a guard page, and are inaccessible while they are here.
+static GUARDED: Mutex<Quarantine> = mutex(Rank::Quarantine, Quarantine::new());
 
 #[repr(align(64))]
-pub struct Aligned(pub Mutex<Quarantine>);
+struct Aligned(Mutex<Quarantine>);
+
+pub fn filled() -> impl Iterator<Item = &'static Mutex<Quarantine>> {
+    FILLED.iter().map(|it| &it.0)
+}
 
 pub fn all() -> impl Iterator<Item = &'static Mutex<Quarantine>> {
-    QUARANTINES.iter().map(|it| &it.0).chain([&PAGED_QUARANTINE])
+    filled().chain([&GUARDED])
+}
+
+/// Returns the block that leaves in its place.
+///
+/// # Safety
+/// The block stays mapped while it is held.
+pub unsafe fn hold_guarded(_: &Busy, freed: Freed) -> Option<Freed> {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { GUARDED.lock().exchange(Some(freed), MAX_GUARDED).0 }
+}
+
+/// Holds `freed` back, and passes older blocks to `release` until at most `bound` bytes are held.
+///
+/// # Safety
+/// The block is not used again. It is filled with [`DEAD`].
+pub unsafe fn hold(local: &Local, freed: Freed, bound: usize, release: &mut dyn FnMut(Freed)) {
+    // C's `free` cannot reach a wrapped allocator, so then C's blocks are held apart from Rust's.
+    let is_apart = POLICY.any(WRAPS) && freed.record.flags().any(Flags::FROM_C);
+    let (own, shared) = (&local.heap.quarantine, FILLED.len() - usize::from(POLICY.any(WRAPS)));
+    let mut exchange = |at: usize, mut newcomer: Option<Freed>, bound| loop {
+        // SAFETY: the caller gives the block up, filled.
+        let (leaving, is_over) =
+            local.busy(|_| unsafe { FILLED[at].0.lock().exchange(newcomer.take(), bound) });
+        if leaving.map(&mut *release).is_none() || !is_over {
+            return;
+        }
+    };
+    if !is_apart && RawLock::of(&FILLED[own.get()].0).is_held() {
+        own.set((own.get() + 1) % shared);
+        if IN_USE.fetch_max(own.get() + 1, Relaxed) <= own.get() {
+            (0..own.get()).for_each(|at| exchange(at, None, bound / (own.get() + 1)));
+        }
+    }
+    exchange(if is_apart { shared } else { own.get() }, Some(freed), bound / IN_USE.load(Relaxed));
 }
 
 #[derive(Clone, Copy)]
 pub struct Freed {
-    pub start: *mut u8,
+    pub start: usize,
     pub record: Record,
     /// Where it was freed, and the serial of the thread.
     pub stack: StackId,
     pub thread: u32,
 }
-
-// SAFETY: the quarantine owns its blocks, and a global allocator frees on any thread.
-unsafe impl Send for Freed {}
 
 impl Freed {
     pub fn block(&self) -> Block {
@@ -51,14 +89,14 @@ impl Freed {
     pub unsafe fn damage(&self) -> Option<Range<usize>> {
         // SAFETY: the block can be read.
         unsafe {
-            let is_intact = scrub::is_filled(self.start, self.record.size(), DEAD);
+            let is_intact = scrub::is_filled(self.start as *const u8, self.record.size(), DEAD);
             if is_intact { None } else { block::differing(self.record.range(), DEAD) }
         }
     }
 
-    /// A paged block's memory is given up, so only the number of such blocks is bounded.
+    /// A guarded block's memory is given up, so only the number of such blocks is bounded.
     fn cost(&self) -> usize {
-        if self.record.flags().any(Flags::PAGED) {
+        if self.record.flags().any(Flags::GUARDED) {
             1
         } else {
             self.record.size() + size_of::<Self>()
@@ -84,11 +122,7 @@ impl Quarantine {
     ///
     /// # Safety
     /// The newcomer stays allocated while it is held, since checks of the heap read it.
-    pub unsafe fn exchange(
-        &mut self,
-        newcomer: Option<Freed>,
-        bound: usize,
-    ) -> (Option<Freed>, bool) {
+    unsafe fn exchange(&mut self, newcomer: Option<Freed>, bound: usize) -> (Option<Freed>, bool) {
         if let Some(freed) = newcomer {
             self.compact();
             if freed.cost() > bound || self.blocks.push(freed).is_err() {

@@ -1,203 +1,269 @@
 //! Changes a block's size.
 
-use std::alloc::Layout;
-use std::ptr::null_mut;
-
+use super::allocate::{self, Heap, count_removal, fills};
 use super::block::{self, Block};
-use super::lock_all::ReallocGuard;
-use super::sweep;
-use super::{ALWAYS_MOVED, Call, Heap, Policy, audit, fresh, fresh_block, insert, remove, scrub};
+use super::cache::Cache;
+use super::free::Stated;
+use super::policy::{DEBUG_HEAP, GUARDS, HAS_LISTS, POLICY};
+use super::turns::ReallocGuard;
+use super::{audit, sweep};
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 use crate::{config, sys};
 
-/// Where an allocator's free memory is a root, a block of up to this size moves if its size changes by
-/// a quarter, so that the old copy can be cleared. That keeps growth linear.
-const OFTEN_MOVED: usize = 1 << 20;
-
-/// Whether a block, of which so many bytes are `kept`, can be left to its allocator's own `realloc`.
-fn may_stay(old: &Record, kept: usize, new_size: usize) -> bool {
-    let is_small_step = old.size().abs_diff(new_size) < kept / 4;
-    let leaves_no_root = sys::KNOWS_FREE_CHUNKS && !fresh_block::holds_tokens();
-    // What a recycled block gains has to be cleared each time, and what a fresh one gains does not.
-    let is_better_fresh = fresh_block::is_free_of_cost(kept);
-    (old.flags().any(Flags::FRESH) && fresh::is_large(kept) && !fresh_block::holds_tokens())
-        || kept > OFTEN_MOVED
-        || is_small_step
-        || (leaves_no_root && !is_better_fresh && !old.flags().any(Flags::FRESH))
+/// What came of trying to change a block's size with no new allocation.
+enum Resize {
+    /// Outside a span, the block has no record yet, and comes with a guard.
+    Done(Block, Option<ReallocGuard>),
+    /// The block has to be copied, to this one if it has a home.
+    Moves(Block),
+    OutOfMemory,
 }
 
-/// What came of leaving a block to its allocator's own `realloc`.
-enum Resize {
-    /// The block has no record yet.
-    Done(Block, ReallocGuard),
-    OutOfMemory,
-    HasToMove,
+/// Whether a chunk is left to its allocator's own `realloc`. That leaves the old copy uncleared, where it
+/// may be a root. So a chunk of up to 1 MiB moves unless it changes little, which keeps growth linear.
+fn suits_its_allocator(old: usize, new: usize) -> bool {
+    let kept = old.min(new);
+    kept > 1024 && (kept > 1 << 20 || old.abs_diff(new) < kept / 4)
 }
 
 impl Heap<'_> {
+    /// Returns 0 if there is no memory.
+    ///
     /// # Safety
-    /// As for [`std::alloc::GlobalAlloc::realloc`], though most breaches are reported and survived.
+    /// As for [`std::alloc::GlobalAlloc::realloc`] or C's `realloc`, though most breaches are reported and
+    /// survived. `size` and `align` make a layout.
     #[inline(never)]
     pub unsafe fn reallocate(
-        self,
+        &self,
         local: &Local,
-        start: *mut u8,
-        layout: Layout,
-        new_size: usize,
-    ) -> *mut u8 {
-        let Ok(new_layout) = Layout::from_size_align(new_size, layout.align()) else {
-            return null_mut();
-        };
-        let policy = Policy::current();
-        let call = Call::new(local, &policy, new_size);
-        let address = sys::untagged(start.addr());
-        let mut kept = if layout.size() < new_size { layout.size() } else { new_size };
-        let (mut flags, mut resize) = (Flags::NONE, Resize::HasToMove);
-        if call.mode == Mode::Busy {
-            TABLE.note_untracked_block();
-        } else if let Some(old) = local.busy(|| TABLE.get(address)) {
-            flags = old.flags().only(Flags::IGNORED);
-            if kept > old.size() {
-                kept = old.size();
-            }
-            if kept > ALWAYS_MOVED
-                && may_stay(&old, kept, new_size)
-                && old.has_layout(layout)
-                && call.mode == Mode::User
-                && !old.flags().any(Flags::INTERNAL)
-                && !enters_a_check(call, &old)
-            {
-                // SAFETY: the record shows that the block is ours.
-                let work = || unsafe { self.resize(call, start, old, new_layout) };
-                resize = thread::on_side_stack_in_debug(work);
-            }
-        } else if !TABLE.has_untracked_blocks() {
-            // The block has been freed, so there is nothing to copy, and the call fails.
-            audit::unknown_pointer(address, layout);
-            return null_mut();
-        }
-
-        let (block, guard) = match resize {
-            Resize::Done(block, guard) => (block, Some(guard)),
-            Resize::OutOfMemory => return null_mut(),
-            // SAFETY: the block is the caller's, and both it and the new layout have `kept` bytes.
-            Resize::HasToMove => match unsafe { self.copy(call, start, kept, new_layout, flags) } {
-                Some(copy) => (copy, None),
-                None => return null_mut(),
-            },
-        };
-        let is_copy = guard.is_none();
-        // SAFETY: the block is new, and the old one is the caller's to give up.
+        start: usize,
+        stated: Stated,
+        size: usize,
+        align: usize,
+    ) -> usize {
+        let address = sys::untagged(start);
+        let (slot, busy) = (TABLE.spans.slot_at(address), local.enter_busy());
+        let may_look = slot.exists() || !matches!(busy.before, Mode::Busy);
+        // SAFETY: the block keeps its span mapped. Its record shows that it is ours, and how it is laid out.
         unsafe {
+            let old = if may_look { TABLE.get(&busy, slot, address) } else { None };
+            local.leave_busy(busy);
+            let mut block = Block::homeless(size, align, self.language);
+            let (mut had, mut is_resized, mut guard) = (stated.size, false, None);
+            match &old {
+                Some(old) => {
+                    had = old.size();
+                    block.flags = block.flags | old.flags().only(Flags::IGNORED);
+                    match self.resize(local, &Block::in_slot(start, slot, old), old, stated, block)
+                    {
+                        Resize::Done(resized, held) => {
+                            (block, is_resized, guard) = (resized, true, held)
+                        }
+                        Resize::Moves(to) => block = to,
+                        Resize::OutOfMemory => return 0,
+                    }
+                }
+                None if may_look && self.is_foreign(start) => {
+                    return sys::malloc::reallocate(start as *mut u8, size) as usize;
+                }
+                None if may_look && !TABLE.has_untracked_blocks() => {
+                    // The block has been freed, so there is nothing to copy, and the call fails.
+                    audit::unknown_pointer(address, (stated.align != 0).then_some(stated.size));
+                    return 0;
+                }
+                None if stated.align == 0 => had = readable_bytes(address, size),
+                None => {}
+            }
+            let kept = if had < size { had } else { size };
+            if !is_resized {
+                if block.start == 0 && !self.obtain(local, &mut block, false) {
+                    return 0;
+                }
+                block.copy_from(start, kept);
+            }
             // Both ways come to this one capture, so that one call in the program has one stack.
-            let result = self.track_reallocated(call, block, guard);
-            // The original goes last. So one of the two has a record at every moment, and a scan
-            // finds what the block owns.
-            if is_copy && !result.is_null() {
-                self.free(local, start, layout);
+            let number = allocate::record(local, &block);
+            drop(guard);
+            // Only now may the old redzone be overwritten.
+            prepare_rest(local, &block, kept, is_resized);
+            if is_resized && number.is_none() {
+                // The original is gone, so the call must not fail any more.
+                TABLE.note_untracked_block();
+                local.busy(|busy| TABLE.remove(busy, block.slot, sys::untagged(block.start)));
+                return block.start;
+            }
+            let result = self.hand_over(local, &block, number);
+            // The original goes last. So one of the two has a record at every moment, and a scan finds
+            // what the block owns.
+            if !is_resized && result != 0 {
+                self.free(local, start, stated);
             }
             result
         }
     }
 
-    /// A new block that begins with the `kept` bytes at `start`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn copy(
-        self,
-        call: Call<'_>,
-        start: *mut u8,
-        kept: usize,
-        layout: Layout,
-        flags: Flags,
-    ) -> Option<Block> {
-        let copy = self.obtain(call, layout, flags, false)?;
-        // SAFETY: the blocks are distinct, and at least `kept` bytes long.
-        unsafe {
-            copy.copy_from(start, kept);
-            copy.prepare(kept, call.fills());
-        }
-        Some(copy)
-    }
-
     /// # Safety
-    /// The block is new, and only the result is used afterwards. One that was resized comes with its
-    /// guard.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn track_reallocated(
-        self,
-        call: Call<'_>,
-        block: Block,
-        guard: Option<ReallocGuard>,
-    ) -> *mut u8 {
-        let is_resized = guard.is_some();
+    /// `old` is live, and `record` is its own.
+    #[inline(always)]
+    unsafe fn resize(
+        &self,
+        local: &Local,
+        old: &Block,
+        record: &Record,
+        stated: Stated,
+        wanted: Block,
+    ) -> Resize {
+        // A check is about to answer for an older block, which should therefore get a fresh address.
+        let enters_a_check = local.is_checked() && !old.flags.any(Flags::CHECKED);
         // SAFETY: the caller's promise is passed on.
-        let recorded = unsafe { call.record(block) };
-        if recorded.is_none() && is_resized {
-            // The original is gone, so the call must not fail any more.
-            TABLE.note_untracked_block();
-            return block.start;
+        unsafe {
+            if !matches!(local.mode.get(), Mode::User) || !stated.fits(old) {
+                Resize::Moves(wanted)
+            } else if !old.slot.exists()
+                || old.flags.any(Flags::TOKEN)
+                || POLICY.any(const { DEBUG_HEAP | GUARDS | HAS_LISTS })
+            {
+                thread::on_side_stack_in_debug(|| {
+                    self.resize_otherwise(local, *old, *record, wanted)
+                })
+            } else if enters_a_check || !old.has_intact_tail() {
+                Resize::Moves(wanted)
+            } else {
+                resize_in_slot(local, old, record, wanted)
+            }
         }
-        drop(guard);
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.hand_over(call, block, recorded) }
     }
 
-    /// Uses the `realloc` of the block's own allocator.
     #[inline(never)]
-    unsafe fn resize(self, call: Call<'_>, start: *mut u8, old: Record, layout: Layout) -> Resize {
-        let (local, options) = (call.local, config::options());
-        let block = Block {
-            start,
-            layout: old.layout(),
-            flags: old.flags().only(Flags::IGNORED | Flags::FRESH),
-        };
-        // `fail_alloc` could not undo a resize, and only `free` reports a damaged redzone.
-        let is_plain =
-            !old.flags().any(Flags::PAGED | Flags::FROM_C) && options.fail_alloc.is_empty();
-        // SAFETY: the block is live, so its redzones can be read.
-        if !is_plain || unsafe { block::damage_now(&old) }.is_some() {
-            return Resize::HasToMove;
+    unsafe fn resize_otherwise(
+        &self,
+        local: &Local,
+        old: Block,
+        record: Record,
+        wanted: Block,
+    ) -> Resize {
+        // SAFETY: the block is live, so its padding can be read. It has no record while it changes.
+        unsafe {
+            // `fail_alloc` could not undo a resize, and only `free` reports a damaged redzone. The debug
+            // heap catches more where blocks move.
+            let is_plain = !old.flags.any(Flags::GUARDED | Flags::INTERNAL)
+                && config::options().fail_alloc.is_empty()
+                && block::damage_now(&record).is_none();
+            let chunk = if is_plain { old.chunk() } else { None };
+            let is_suited = suits_its_allocator(old.size, wanted.size)
+                || (chunk.is_none() && !POLICY.any(DEBUG_HEAP));
+            if !is_plain || !is_suited {
+                return Resize::Moves(wanted);
+            }
+            let guard = if old.slot.exists() { None } else { ReallocGuard::new() };
+            if guard.is_some() {
+                local.busy(|busy| {
+                    TABLE
+                        .remove(busy, old.slot, record.address())
+                        .map(|it| count_removal(local, &it))
+                });
+            } else if !old.slot.exists() {
+                return Resize::Moves(wanted);
+            }
+            let old = Block { flags: old.flags.without(Flags::CHECKED | Flags::REPORTED), ..old };
+            let outcome = match chunk.map(|chunk| chunk.resize_chunk(self.inner, wanted.size)) {
+                Some(None) => Resize::OutOfMemory,
+                Some(Some(chunk)) if !old.flags.any(Flags::TOKEN) => Resize::Done(chunk, None),
+                Some(Some(token)) => resize_beside(local, &old, &record, wanted, token),
+                None => resize_in_own_memory(local, &old, &record, wanted),
+            };
+            match outcome {
+                Resize::Done(block, _) => return Resize::Done(block, guard),
+                _ if guard.is_some() => restore(local, &old, record),
+                _ => {}
+            }
+            outcome
         }
-        let Some(guard) = ReallocGuard::new().filter(|_| remove(local, start).is_some()) else {
-            return Resize::HasToMove;
-        };
-        // SAFETY: the block is ours, and is not paged.
-        let Some(resized) = (unsafe { block.resize(self.0, layout, call.policy) }) else {
-            // SAFETY: a resize that fails leaves the block as it was.
-            unsafe { restore(local, old) };
-            // Our own blocks go on to a move, which is tried many times.
-            return if call.mode == Mode::User { Resize::OutOfMemory } else { Resize::HasToMove };
-        };
-        if layout.size() > old.size() {
-            // SAFETY: these bytes are the new end of the block.
-            unsafe { resized.prepare(old.size(), call.fills()) };
-        }
-        Resize::Done(resized, guard)
     }
+}
+
+/// Once the token has changed nothing can fail, since it can serve as the block.
+unsafe fn resize_beside(
+    local: &Local,
+    old: &Block,
+    record: &Record,
+    wanted: Block,
+    token: Block,
+) -> Resize {
+    // SAFETY: the old block is ours and has a token, and in the mode `User` the thread has a cache.
+    unsafe {
+        let outcome = resize_in_own_memory(local, old, record, wanted);
+        let is_done = matches!(outcome, Resize::Done(..));
+        old.hold(if is_done { token.start } else { 0 });
+        if is_done { outcome } else { Resize::Moves(wanted.beside(local, Cache::of(local), token)) }
+    }
+}
+
+unsafe fn resize_in_own_memory(
+    local: &Local,
+    old: &Block,
+    record: &Record,
+    wanted: Block,
+) -> Resize {
+    // SAFETY: the caller has removed the record of a mapped block.
+    unsafe {
+        match old.slot.exists() {
+            true if local.is_checked() && !record.flags().any(Flags::CHECKED) => {
+                Resize::Moves(wanted)
+            }
+            true => resize_in_slot(local, old, record, wanted),
+            false => old
+                .resize_in_place(wanted.size)
+                .map_or(Resize::Moves(wanted), |it| Resize::Done(it, None)),
+        }
+    }
+}
+
+/// The new record will replace the old one, so the block has one at every moment.
+#[inline(always)]
+unsafe fn resize_in_slot(local: &Local, old: &Block, record: &Record, wanted: Block) -> Resize {
+    // SAFETY: the block is live, and in a span.
+    let Some(mut resized) = (unsafe { old.resize_in_place(wanted.size) }) else {
+        return Resize::Moves(wanted);
+    };
+    resized.flags = old.flags.without(Flags::CHECKED | Flags::REPORTED);
+    let busy = local.enter_busy();
+    count_removal(local, record);
+    local.leave_busy(busy);
+    Resize::Done(resized, None)
+}
+
+/// # Safety
+/// The block is live, and only its first `kept` bytes are in use.
+#[inline(always)]
+unsafe fn prepare_rest(local: &Local, block: &Block, kept: usize, is_resized: bool) {
+    // The pages that a mapping gains are zeroed already.
+    let is_new_pages = is_resized && block.flags.any(Flags::MAPPED) && !fills(local);
+    let size = if is_new_pages { block.size.min(kept + 2 * sys::page_size()) } else { block.size };
+    // SAFETY: the caller's promise is passed on.
+    unsafe { Block { size, ..*block }.prepare(kept, fills(local)) };
+}
+
+/// For a block of C's in our own memory whose record cannot be had: how much of it can be read.
+#[cold]
+fn readable_bytes(address: usize, most: usize) -> usize {
+    let pages =
+        (address.next_multiple_of(sys::page_size())..address + most).step_by(sys::page_size());
+    { pages }.find(|&page| !sys::is_readable(page)).map_or(most, |end| end - address)
 }
 
 /// Puts back the record of a block that could not be resized.
 ///
 /// # Safety
 /// The block is still allocated, and has no record.
-pub unsafe fn restore(local: &Local, old: Record) {
-    if old.flags().any(Flags::CHECKED) {
-        thread::count_allocation(old.id);
+pub unsafe fn restore(local: &Local, block: &Block, record: Record) {
+    if record.flags().any(Flags::CHECKED) {
+        thread::count_allocation(record.id);
     }
     // SAFETY: the caller's promise is passed on.
-    if !local.busy(|| unsafe { insert(local, old) }) {
+    if !local.busy(|busy| unsafe { allocate::insert(local, busy, block, &record) }) {
         TABLE.note_untracked_block();
     }
     sweep::invalidate();
-}
-
-/// A check is about to answer for an older block, which should therefore move to a fresh address. A
-/// wrapped allocator would notice that, and a huge block would take its memory twice.
-fn enters_a_check(call: Call<'_>, old: &Record) -> bool {
-    call.wants_fresh
-        && call.local.is_checked()
-        && !old.flags().any(Flags::CHECKED | Flags::FRESH)
-        && !fresh_block::holds_tokens()
-        && old.size() < scrub::HUGE
 }

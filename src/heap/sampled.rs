@@ -7,10 +7,12 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU8};
 
+use super::allocate::{count_removal, record};
 use super::block::Block;
-use super::{Call, Policy, remove};
+use super::counter::Totals;
+use super::{realloc, sweep, turns};
 use crate::base::LazyWords;
-use crate::table::{Flags, Record, TABLE, Totals};
+use crate::table::{Flags, Record, Slot, TABLE};
 use crate::thread::{self, Mode};
 use crate::{config, sys};
 
@@ -48,8 +50,8 @@ pub fn is_due(size: usize) -> bool {
 /// The estimated totals, and the most bytes that have been live.
 pub fn estimates() -> (Totals, i64) {
     let [live_bytes, live_blocks, bytes, blocks, peak] =
-        ESTIMATES.each_ref().map(|it| it.load(Relaxed).max(0) as u64);
-    (Totals { live_bytes, live_blocks, bytes, blocks }, peak as i64)
+        ESTIMATES.each_ref().map(|it| it.load(Relaxed).max(0));
+    (Totals { live_bytes, live_blocks, bytes, blocks }, peak)
 }
 
 /// `change` is 1 for a block that has got a record, and -1 for one that has lost it.
@@ -73,16 +75,18 @@ unsafe fn record_if_due(start: *mut u8, layout: Layout) {
     if start.is_null()
         || !local.sampler.is_due()
         || local.mode.get() != Mode::User
-        || super::is_torn()
+        || turns::is_torn()
     {
         return local.sampler.skip();
     }
     thread::with_room(|| {
-        let call = Call { local, mode: Mode::User, wants_fresh: false, policy: &Policy::current() };
         let is_sampled = local.sampler.renew(config::options().sample_bytes, layout.size());
-        let block = Block { start, layout, flags: Flags::NONE };
+        let block = Block {
+            start: start as usize,
+            ..Block::homeless(layout.size(), layout.align(), Flags::NONE)
+        };
         // SAFETY: its counter then shows that its record has to be removed.
-        if is_sampled && unsafe { call.record(block) }.is_some() {
+        if is_sampled && unsafe { record(local, &block) }.is_some() {
             count(start, layout.size(), 1);
         }
     });
@@ -93,11 +97,16 @@ fn forget(block: *mut u8) -> Option<Record> {
     let local = thread::local();
     if !may_have_record(block) {
         return None;
-    } else if local.mode.get() == Mode::Busy || super::is_torn() {
+    } else if local.mode.get() == Mode::Busy || turns::is_torn() {
         TABLE.note_untracked_block();
         return None;
     }
-    thread::with_room(|| remove(local, block).inspect(|record| count(block, record.size(), -1)))
+    // SAFETY: in this mode there is no span.
+    let remove = |busy: &_| {
+        unsafe { TABLE.remove(busy, Slot::NONE, sys::untagged(block as usize)) }
+            .inspect(|it| _ = count_removal(local, it))
+    };
+    thread::with_room(|| local.busy(remove).inspect(|record| count(block, record.size(), -1)))
 }
 
 /// # Safety
@@ -132,14 +141,14 @@ pub unsafe fn reallocate(
     layout: Layout,
     size: usize,
 ) -> *mut u8 {
-    let _ids = may_have_record(block).then(super::keep_id_ranges);
+    let _ids = may_have_record(block).then(sweep::keep_id_ranges);
     let old = forget(block);
     // SAFETY: the caller's contract is passed on. If the call fails, the old block is still there.
     unsafe {
         let moved = inner.realloc(block, layout, size);
         record_if_due(moved, Layout::from_size_align_unchecked(size, layout.align()));
         if let Some(old) = old.filter(|_| moved.is_null()) {
-            super::realloc::restore(thread::local(), old);
+            realloc::restore(thread::local(), &Block::of(block as usize, &old), old);
             count(block, old.size(), 1);
         }
         moved

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::hint::black_box;
 
 /// Allocators map larger blocks afresh and unmap them again, and reading one would take long.
-pub const HUGE: usize = 32 << 20;
+const HUGE: usize = 32 << 20;
 /// No platform has smaller pages.
 const PAGE: usize = 4096;
 
@@ -17,22 +17,31 @@ pub unsafe fn clear(block: *mut u8, size: usize) {
     // SAFETY: both stay within `size` bytes.
     unsafe {
         if size <= PAGE {
-            block.write_bytes(0, size);
+            fill(block as usize, 0, size);
         } else if size < HUGE {
             visit_written(block, size, |at, length| block.add(at).write_bytes(0, length));
         }
     }
 }
 
-/// Copies to memory that is zeroed, and leaves it untouched where it would stay zero.
+/// # Safety
+/// `start` is valid for writing `length` bytes.
+#[inline(always)]
+pub unsafe fn fill(start: usize, byte: u8, length: usize) {
+    // SAFETY: the caller's promise is passed on. std's function takes several calls in a debug build.
+    unsafe { memset(start as *mut c_void, byte as c_int, length) };
+}
+
+/// Where `to` `is_zeroed`, it leaves pages untouched that would stay zero.
 ///
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
-pub unsafe fn copy_to_zeroed(from: *const u8, to: *mut u8, size: usize) {
+pub unsafe fn copy(from: *const u8, to: *mut u8, size: usize, is_zeroed: bool) {
     // SAFETY: each piece lies within `size` bytes.
     unsafe {
-        if size <= PAGE {
-            return to.copy_from_nonoverlapping(from, size);
+        if size <= PAGE || !is_zeroed {
+            memcpy(to.cast(), from.cast(), size);
+            return;
         }
         visit_written(from, size, |at, length| {
             to.add(at).copy_from_nonoverlapping(from.add(at), length)
@@ -43,6 +52,8 @@ pub unsafe fn copy_to_zeroed(from: *const u8, to: *mut u8, size: usize) {
 unsafe extern "C" {
     /// It reads uninitialised bytes as they are, which Rust code may not.
     fn memcmp(first: *const c_void, second: *const c_void, length: usize) -> c_int;
+    fn memcpy(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void;
+    fn memset(start: *mut c_void, byte: c_int, length: usize) -> *mut c_void;
 }
 
 /// # Safety
@@ -63,13 +74,6 @@ pub unsafe fn is_filled(start: *const u8, length: usize, fill: u8) -> bool {
             start.read_volatile() == fill
                 && memcmp(start.cast(), start.add(1).cast(), length - 1) == 0
         }
-}
-
-/// # Safety
-/// `start` is valid for reading 4,096 bytes.
-pub unsafe fn is_written(start: *const u8) -> bool {
-    // SAFETY: the caller's promise is passed on.
-    !unsafe { is_zeroed(start, PAGE) }
 }
 
 /// Passes on the offset and the length of each run of pages that are not all zeros.
@@ -104,7 +108,7 @@ fn a_few_bytes_anywhere_are_copied_and_cleared() {
         (block[0], block[size + 1]) = (9, 9);
         // SAFETY: both have `size` bytes after their first.
         unsafe {
-            copy_to_zeroed(block.as_ptr().add(1), copy.as_mut_ptr().add(1), size);
+            self::copy(block.as_ptr().add(1), copy.as_mut_ptr().add(1), size, true);
             clear(block.as_mut_ptr().add(1), size);
         }
         assert!(copy == expected && block == [vec![9], vec![0; size], vec![9]].concat());

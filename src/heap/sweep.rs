@@ -6,10 +6,10 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::{audit, lock_all};
+use super::{recent, turns};
 use crate::base::{List, Mutex, Rank, mutex};
 use crate::table::{Record, TABLE, Table};
-use crate::thread::ID_RANGES;
+use crate::thread::{Busy, ID_RANGES};
 
 /// A step ends once it has read about this many records. An empty shard counts as a few.
 const STEP: usize = 2048;
@@ -21,8 +21,10 @@ static KEEPERS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Sweep {
     is_unused: List<bool>,
-    /// The parts are the table's shards, and then the records that are kept of freed blocks.
+    /// The parts are the table's shards, and then the other records of freed blocks.
     next_part: usize,
+    /// A span that comes later has no block of an idle id range.
+    shards: usize,
     blocks: usize,
 }
 
@@ -44,18 +46,23 @@ pub fn keep_id_ranges() -> impl Sized {
     Keeper
 }
 
-/// The mode is `Busy`, and no lock is held.
+/// No lock is held.
 #[cold]
-pub fn sweep_step() {
+pub fn sweep_step(busy: &Busy) {
     let Some(mut current) = SWEEP.try_lock() else { return };
     let Some(sweep) = &mut *current else {
         IS_INVALID.store(false, SeqCst);
         let ranges = ID_RANGES.lock();
         let idle = ranges.wants_sweep().then(|| ranges.idle().ok()).flatten();
-        *current = idle.map(|is_unused| Sweep { is_unused, next_part: 0, blocks: 0 });
+        *current = idle.map(|is_unused| Sweep {
+            is_unused,
+            next_part: 0,
+            shards: TABLE.shard_count(),
+            blocks: 0,
+        });
         return;
     };
-    if sweep.advance(&TABLE) && !lock_all::has_realloc_in_progress() {
+    if sweep.advance(busy, &TABLE) && !turns::has_realloc_in_progress() {
         if !IS_INVALID.load(SeqCst) && KEEPERS.load(SeqCst) == 0 {
             ID_RANGES.lock().reuse(&sweep.is_unused, sweep.blocks);
         }
@@ -65,22 +72,22 @@ pub fn sweep_step() {
 
 impl Sweep {
     /// Returns whether every part has been read.
-    fn advance(&mut self, table: &Table) -> bool {
-        let (shards, mut cost) = (table.shard_count(), 0);
-        while self.next_part < shards + audit::REMEMBERED_PARTS {
+    fn advance(&mut self, busy: &Busy, table: &Table) -> bool {
+        let (shards, mut cost) = (self.shards, 0);
+        while self.next_part < shards + recent::PARTS {
             if cost > STEP {
                 return false;
             }
-            let note_use = |record: &Record| {
+            let mut note_use = |record: &Record| {
                 (cost, self.blocks) = (cost + 1, self.blocks + 1);
                 if let Some(is_unused) = self.is_unused.get_mut(record.id.range as usize) {
                     *is_unused = false;
                 }
             };
             match self.next_part.checked_sub(shards) {
-                None => table.visit_shard(self.next_part, note_use),
+                None => table.visit_shard(busy, self.next_part, true, &mut note_use),
                 Some(part) => {
-                    audit::visit_remembered(part, note_use);
+                    recent::visit_part(busy, part, note_use);
                     cost += STEP / 8;
                 }
             }
@@ -92,21 +99,19 @@ impl Sweep {
 }
 
 #[test]
-fn a_step_reads_a_bounded_part_and_frees_only_unused_spans() {
-    use crate::stack::StackId;
-    use crate::table::Flags;
-    use crate::thread::AllocId;
+fn a_step_reads_a_bounded_part_and_frees_only_unused_ranges() {
+    use crate::table::{Slot, sample};
+    use crate::thread::{self, AllocId};
 
-    let record = |n: usize| {
-        let (layout, id) = (std::alloc::Layout::new::<u8>(), AllocId { range: 1, offset: 0 });
-        Record::new(n << 10, layout, Flags::NONE, StackId::NONE, id).unwrap()
-    };
+    let (busy, id) = (&thread::local().enter_busy(), AllocId { range: 1, offset: 0 });
     static TABLE: Table = Table::new();
     // SAFETY: no scan reads this table.
-    (1..=100_000).for_each(|n| assert!(unsafe { TABLE.insert(record(n)) }));
+    (1..=100_000)
+        .for_each(|n| assert!(unsafe { TABLE.insert(busy, Slot::NONE, &sample(n << 10, id)) }));
     let is_unused = List::copy_of(&[true, true, false]).unwrap();
-    let (mut sweep, mut read) = (Sweep { is_unused, next_part: 0, blocks: 0 }, 0);
-    while !sweep.advance(&TABLE) {
+    let (mut sweep, mut read) =
+        (Sweep { is_unused, next_part: 0, shards: TABLE.shard_count(), blocks: 0 }, 0);
+    while !sweep.advance(busy, &TABLE) {
         assert!(sweep.blocks - std::mem::replace(&mut read, sweep.blocks) < 2 * STEP);
     }
     assert_eq!((sweep.blocks, &*sweep.is_unused), (100_000, &[true, false, false][..]));

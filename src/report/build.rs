@@ -10,10 +10,9 @@ use super::{Amount, Block, Group, Kind, Report, Subject, output, suppressed};
 use crate::base::can_allocate;
 use crate::config::{self, Allowance};
 use crate::graph::Graph;
-use crate::heap::malloc;
 use crate::scan::{Findings, Peek, ScanError, Status};
 use crate::stack::{self, StackId};
-use crate::symbols::{self, Stacks, Types};
+use crate::symbols::{Stacks, Types};
 use crate::thread::MayAllocate;
 
 /// Generous guesses at the memory that a report takes for each block and each stack in it.
@@ -77,10 +76,6 @@ impl Report {
         let room = || blocks.len() * PER_BLOCK + blocks.len().min(stack::count()) * 2 * PER_STACK;
         if !blocks.is_empty() && !can_allocate(room()) {
             return Err(ScanError::OutOfMemory);
-        }
-        let may_be_stale = !blocks.is_empty() && malloc::may_have_stale_records();
-        if may_be_stale && (!symbols::can_look_up(may_allocate) || malloc::is_bypassed()) {
-            return Err(ScanError::MallocBypassed);
         }
         let graph = Graph::new(blocks.len(), &findings.pointers.edges);
         let (mut is_hidden, used_rules) =

@@ -238,7 +238,6 @@ impl ErrorText<'_> {
                 writeln!(out, "freed by thread T{thread} here:\n{}", self.lines(stack))
                     .map(|()| "previously ")?
             }
-            (None, ErrorKind::DoubleFree) if record.flags().any(Flags::FROM_C) => "previously ",
             (None, ErrorKind::DoubleFree) => writeln!(
                 out,
                 "freed earlier; run with LEAKHOUND_OPTIONS=debug_heap=1 to see where\n"

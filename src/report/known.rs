@@ -65,7 +65,7 @@ pub fn judge(
         };
         let test = thread.root.filter(is_test).filter(|_| !run.target.is_doc_tests());
         let is_pools = thread.name != test
-            && thread::local().busy(|| thread::is_running(thread.serial)).is_some();
+            && thread::local().busy(|_| thread::is_running(thread.serial)).is_some();
         let site = stack.site().unwrap_or_default();
         Leak {
             key: Key::new(

@@ -53,7 +53,7 @@ impl<'a> LiveGraph<'a> {
             roots: Vec::new(),
             root_names: Vec::new(),
         };
-        let stack_of = |address| thread::local().busy(|| stack::intern(&[address]));
+        let stack_of = |address| thread::local().busy(|busy| stack::intern(busy, &[address]));
         let frame_of = |root: &Root| {
             if let Root::Stack { frame, .. } = root { frame.map(|it| it.0) } else { None }
         };

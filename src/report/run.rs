@@ -54,7 +54,7 @@ impl Run {
         let is_mains =
             || key.test == self.main || (config::is_quiet() && self.main == MAIN && key.is_mains());
         let is_seen =
-            || !key.is_mains() && thread::local().busy(|| thread::is_known_name(&key.test));
+            || !key.is_mains() && thread::local().busy(|_| thread::is_known_name(&key.test));
         key.target.may_be(&self.target)
             && match self.target.is_doc_tests() {
                 true => key.test == self.main && !key.is_mains(),

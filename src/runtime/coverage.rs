@@ -9,16 +9,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use crate::scan::ScanError;
-use crate::sys::{self, malloc::Client};
+use crate::sys;
+use crate::sys::malloc::{Client, Obstacle};
 use crate::thread::{self, MayAllocate};
 
 /// How many more calls of `malloc` may be part of std's start.
 static WATCHED_CALLS: AtomicU8 = AtomicU8::new(0);
 static HAS_SEEN_RUST: AtomicBool = AtomicBool::new(false);
-static OTHER_MALLOC: OnceLock<ScanError> = OnceLock::new();
+static OBSTACLE: OnceLock<ScanError> = OnceLock::new();
 
-pub fn note_other_malloc() {
-    let _ = OTHER_MALLOC.set(ScanError::OwnMalloc);
+pub fn note_obstacle(obstacle: Obstacle) {
+    let _ = OBSTACLE.set(match obstacle {
+        Obstacle::OtherMalloc => ScanError::OwnMalloc,
+        Obstacle::Bypass => ScanError::MallocBypassed,
+    });
 }
 
 /// std asks for the bounds of the main thread's stack just before it allocates.
@@ -57,7 +61,7 @@ fn watch(size: usize, caller: usize) {
 pub fn why_partly_unseen(_: &MayAllocate) -> Option<ScanError> {
     let is_seen =
         !sys::malloc::IS_PRELOAD || HAS_SEEN_RUST.load(Relaxed) || !may_have_own_allocator();
-    OTHER_MALLOC.get().copied().or((!is_seen).then_some(ScanError::OwnAllocator))
+    OBSTACLE.get().copied().or((!is_seen).then_some(ScanError::OwnAllocator))
 }
 
 /// An older std allocates nothing at its start, and a program need not be Rust. Then its file has to tell.

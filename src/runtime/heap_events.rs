@@ -42,8 +42,9 @@ fn on_error(error: HeapError) {
     config::launch().inspect(|launch| launch.note_heap_error());
     thread::on_side_stack(|| {
         if ERRORS.add(&error) || is_fault {
-            let block = error.block.or_else(|| local.busy(|| TABLE.containing(error.address)));
-            let block = block.map(|record| (record, local.busy(|| record.id.origin())));
+            let block =
+                error.block.or_else(|| local.busy(|busy| TABLE.containing(busy, error.address)));
+            let block = block.map(|record| (record, local.busy(|busy| record.id.origin(busy))));
             let is_last = options.halt_on_error || is_fault;
             thread::internally(|may_allocate| {
                 report::print_heap_error(may_allocate, options, &error, block, is_last);
@@ -66,7 +67,7 @@ pub fn on_fault(fault: sys::Fault) {
 }
 
 fn on_break(record: &Record, stack: StackId) {
-    let origin = thread::local().busy(|| record.id.origin());
+    let origin = thread::local().busy(|busy| record.id.origin(busy));
     thread::internally(|may_allocate| report::print_break(may_allocate, record, &origin, stack));
     if config::options().abort_on_break {
         std::process::abort();

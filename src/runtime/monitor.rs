@@ -30,7 +30,7 @@ pub fn start() {
         return;
     }
     let local = thread::local();
-    local.busy(|| local.register());
+    local.busy(|_| local.register());
     sys::reserve_signal(options.report_signal, &IS_ASKED);
     if !thread::internally(|may_allocate| thread::spawn_helper(may_allocate, run)) {
         notice(format_args!("there will be no live reports, since no thread could be started"));
@@ -56,7 +56,7 @@ fn run(may_allocate: &MayAllocate) {
     let interval = Some(options.report_interval).filter(|interval| !interval.is_zero());
     let (mut last_due, mut history, mut count) = (Instant::now(), History::default(), 0);
     // A process whose threads all end without `exit` must not be kept alive by this one.
-    while thread::local().busy(thread::has_user_threads) {
+    while thread::local().busy(|_| thread::has_user_threads()) {
         std::thread::sleep(POLL);
         if sys::is_interrupted() {
             exit::report(None);
@@ -97,8 +97,8 @@ fn live_by_stack() -> Result<ByStack, OutOfMemory> {
     for shard in 0..TABLE.shard_count() {
         // The map cannot grow under a shard's lock, so the blocks are copied out first.
         let mut outcome = Ok(());
-        thread::local().busy(|| {
-            TABLE.visit_shard(shard, |record| {
+        thread::local().busy(|busy| {
+            TABLE.visit_shard(busy, shard, false, &mut |record| {
                 if !record.flags().any(Flags::INTERNAL | Flags::IGNORED) {
                     outcome = outcome.and(blocks.push((record.stack(), record.size())));
                 }

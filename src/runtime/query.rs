@@ -51,7 +51,7 @@ impl Query {
 
     fn make_report(&self, roots: Option<RootFrame>) -> Report {
         let local = thread::local();
-        local.busy(|| local.register());
+        local.busy(|_| local.register());
         let mut report = thread::internally(|may_allocate| match self {
             Self::Retainers => Report::of_snapshot(may_allocate, snapshot(roots)),
             _ => Report::new(
@@ -73,8 +73,8 @@ impl Query {
                 }
                 report.publish(may_allocate);
             }),
-            Self::Check { .. } => local.busy(|| {
-                report.records().for_each(|record| TABLE.add_flags(record, Flags::REPORTED));
+            Self::Check { .. } => local.busy(|busy| {
+                report.records().for_each(|record| TABLE.add_flags(busy, record, Flags::REPORTED));
             }),
             _ => {}
         }

@@ -22,14 +22,18 @@ static SYS_HOOKS: sys::Hooks = sys::Hooks {
     before_fork: fork::before,
     after_fork_in_parent: fork::in_parent,
     after_fork_in_child: fork::in_child,
-    thread_end: thread::end_thread,
+    // SAFETY: the hook's contract is that of both.
+    thread_end: || unsafe {
+        heap::end_thread();
+        thread::end_thread();
+    },
     is_guard_page: heap::is_guard_page,
     fault: heap_events::on_fault,
 };
 
 static THREAD_HOOKS: thread::Hooks = thread::Hooks {
     outermost_frame: stack::outermost_of,
-    hold_block: |bytes, work| TABLE.hold(bytes, work),
+    hold_block: |bytes, work| thread::local().busy(|busy| TABLE.hold(busy, bytes, work)),
     before_new_ids: monitor::restart_if_forked,
     sweep: heap::sweep_step,
 };

@@ -100,7 +100,7 @@ impl ScanError {
                 "some memory that may hold pointers is paged out to a file or a server, or cannot be read"
             }
             Self::MallocBypassed => {
-                "a library frees blocks through glibc's own free, as under RTLD_DEEPBIND"
+                "some library could call glibc's own free, so C's blocks cannot be tracked; for Rust's, use the allocator line alone"
             }
             Self::Sandboxed => "the program's seccomp filter may forbid stopping its threads",
             Self::SharedStd => {

@@ -5,7 +5,8 @@ use super::marker::Marker;
 use super::pointers::{LEFT_OUT, Pointers};
 use super::process_memory::ProcessMemory;
 use crate::base::{List, OutOfMemory};
-use crate::table::{Record, TABLE};
+use crate::heap::AllLocked;
+use crate::table::Record;
 use crate::thread::IdRangesCopy;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -60,6 +61,7 @@ impl Findings {
     /// Adds each block to which `status_of` gives a status, and passes on its place in the index.
     fn add_each(
         &mut self,
+        locked: &AllLocked,
         marker: &mut Marker<ProcessMemory<'_>>,
         status_of: impl Fn(&Entry) -> Option<Status>,
         mut on_added: impl FnMut(usize),
@@ -67,7 +69,7 @@ impl Findings {
         for at in 0..marker.index().entries.len() {
             let entry = marker.index().entries[at];
             let Some(status) = status_of(&entry) else { continue };
-            let Some(record) = TABLE.get(entry.range().start) else { continue };
+            let Some(record) = locked.record_at(entry.range().start) else { continue };
             // SAFETY: the record has just come from the table.
             unsafe { self.add(record, status, marker.memory()) }?;
             on_added(at);
@@ -77,15 +79,22 @@ impl Findings {
 
     pub(super) fn add_reachable(
         &mut self,
+        locked: &AllLocked,
         marker: &mut Marker<ProcessMemory<'_>>,
     ) -> Result<(), OutOfMemory> {
         let is_reachable = |entry: &Entry| entry.is(Role::Candidate) && entry.is_marked();
-        self.add_each(marker, |entry| is_reachable(entry).then_some(Status::Reachable), drop)
+        self.add_each(
+            locked,
+            marker,
+            |entry| is_reachable(entry).then_some(Status::Reachable),
+            drop,
+        )
     }
 
     /// Adds every unmarked block, of which at least one is a candidate, and the edges between them.
     pub(super) fn add_unreachable(
         &mut self,
+        locked: &AllLocked,
         marker: &mut Marker<ProcessMemory<'_>>,
     ) -> Result<(), OutOfMemory> {
         let entries = &marker.index().entries;
@@ -98,7 +107,7 @@ impl Findings {
                 if entry.is(Role::Candidate) { Status::Leaked } else { Status::OthersLeak };
             (!entry.is_marked()).then_some(status)
         };
-        self.add_each(marker, status_of, |at| (places[at], count) = (count, count + 1))?;
+        self.add_each(locked, marker, status_of, |at| (places[at], count) = (count, count + 1))?;
 
         self.pointers = Pointers::between(marker, &places, self.blocks.len())?;
         Ok(())

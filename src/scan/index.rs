@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use crate::base::{List, OutOfMemory};
-use crate::table::REGION_BITS;
+use crate::heap::AllLocked;
+use crate::table::{REGION_BITS, Record, TABLE};
 
 /// Set in every stored address, so that a copy left in a register is no pointer.
 const DISGUISE: u64 = 1 << 55;
@@ -92,13 +93,12 @@ impl Index {
         })
     }
 
-    /// Adds all the blocks of some regions.
-    pub fn add_regions(
-        &mut self,
-        mut entries: impl Iterator<Item = Entry>,
-    ) -> Result<(), OutOfMemory> {
-        let mut first = self.entries.len();
-        entries.try_for_each(|entry| self.entries.push_reserved(entry))?;
+    pub fn capacity(&self) -> usize {
+        self.entries.capacity()
+    }
+
+    /// Takes in the entries from `first` on, which are all the blocks of some regions.
+    pub fn close_regions(&mut self, mut first: usize) -> Result<(), OutOfMemory> {
         let added = &mut self.entries[first..];
         added.sort_unstable_by_key(|entry| entry.start);
         for run in added.chunk_by(|a, b| a.start >> REGION_BITS == b.start >> REGION_BITS) {
@@ -112,7 +112,7 @@ impl Index {
         Ok(())
     }
 
-    /// Must follow the last [`Self::add_regions`].
+    /// Must follow the last [`Self::close_regions`].
     pub fn finish(&mut self) {
         self.runs.sort_unstable_by_key(|run| run.start);
         if let (Some(first), Some(last)) = (self.runs.first(), self.runs.last()) {
@@ -148,6 +148,30 @@ impl Index {
         };
         at.map(|at| self.entries[at].range())
     }
+}
+
+/// Has `index` list the table's blocks as they are now.
+pub fn index_table(
+    locked: &AllLocked,
+    index: &mut Index,
+    role_of: impl Fn(&Record) -> Role,
+) -> Result<(), OutOfMemory> {
+    index.entries.truncate(0);
+    index.runs.truncate(0);
+    (index.extent, index.last_hit) = (0..0, 0);
+    for shard in 0..TABLE.shard_count() {
+        let (first, mut has_room) = (index.entries.len(), true);
+        TABLE.visit_shard(&locked.busy, shard, false, &mut |record| {
+            has_room &=
+                index.entries.push_reserved(Entry::new(record.range(), role_of(record))).is_ok();
+        });
+        if index.entries.len() != first {
+            index.close_regions(first)?;
+        }
+        has_room.then_some(()).ok_or(OutOfMemory)?;
+    }
+    index.finish();
+    Ok(())
 }
 
 /// The last entry that starts at or before an address, with its run.

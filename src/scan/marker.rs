@@ -43,7 +43,7 @@ impl<M: Memory> Marker<M> {
     /// # Safety
     /// Every block in `index` may be passed to [`Memory::read_block`].
     pub unsafe fn new(index: Index, memory: M) -> Result<Self, OutOfMemory> {
-        let pending = List::with_capacity(index.entries.len())?;
+        let pending = List::with_capacity(index.capacity())?;
         Ok(Self {
             marks: Marks { index, pending, unmarked_candidates: 0, roots: None, outcome: Ok(()) },
             memory,
@@ -56,6 +56,12 @@ impl<M: Memory> Marker<M> {
 
     pub fn index(&self) -> &Index {
         &self.marks.index
+    }
+
+    /// # Safety
+    /// As for [`Self::new`]. No mark is used until [`Self::restart`].
+    pub unsafe fn index_mut(&mut self) -> &mut Index {
+        &mut self.marks.index
     }
 
     /// From now on, roots are listed and not followed. This forgets those listed so far.
@@ -238,9 +244,11 @@ mod tests {
                     .iter()
                     .rev()
                     .filter(|(block, _)| (block.start >> REGION_BITS) % 3 == shard);
-                index
-                    .add_regions(in_shard.map(|(block, role)| Entry::new(block.clone(), *role)))
-                    .unwrap();
+                let first = index.entries.len();
+                in_shard.for_each(|(block, role)| {
+                    index.entries.push(Entry::new(block.clone(), *role)).unwrap()
+                });
+                index.close_regions(first).unwrap();
             }
             index.finish();
             // SAFETY: this memory reads no real address.

@@ -16,7 +16,7 @@ mod snapshot;
 
 pub use error::ScanError;
 pub use findings::{Findings, Found, Preview, Status};
-use index::{Entry, Index, Role};
+use index::{Index, Role, index_table};
 use marker::Marker;
 pub use peek::Peek;
 pub use pointers::Pointers;
@@ -25,7 +25,7 @@ pub use roots::Caller;
 use roots::Roots;
 pub use snapshot::{Root, Snapshot, snapshot};
 
-use crate::base::{List, OutOfMemory};
+use crate::base::List;
 use crate::heap;
 use crate::sys::{self, World};
 use crate::table::{Flags, Record, TABLE};
@@ -80,21 +80,21 @@ impl Scope<'_> {
 pub fn list_live(scope: Scope<'_>, first_epoch: u64) -> Result<Findings, ScanError> {
     const MAX_HELD_STILL: usize = 100_000;
     let (_signals, local) = (sys::defer_signals(), thread::local());
-    let length = local.busy(|| TABLE.len());
+    let length = local.busy(|busy| heap::totals(busy).live_blocks as usize);
     let is_exact = length <= MAX_HELD_STILL || matches!(scope, Scope::Check { .. });
     let locked = (is_exact || TABLE.has_untracked_blocks()).then(heap::lock_all).transpose()?;
     let (_ids, reader) = (heap::keep_id_ranges(), sys::LazyReader::default());
     // SAFETY: blocks are read only in `visit_shard`.
     let mut memory = unsafe { ProcessMemory::without_locks(&reader) }?;
     let (mut findings, mut part) = (Findings::default(), Findings::default());
-    let mut ranges = local.busy(IdRangesCopy::now)?;
+    let mut ranges = local.busy(|_| IdRangesCopy::now())?;
     if first_epoch == 0 {
         findings.blocks = List::with_capacity(length)?;
     }
     for shard in 0..TABLE.shard_count() {
         let mut outcome = Ok(());
-        local.busy(|| {
-            TABLE.visit_shard(shard, |record| {
+        local.busy(|busy| {
+            TABLE.visit_shard(busy, shard, false, &mut |record| {
                 // The copy may be older than the block, and then cannot tell its epoch.
                 let may_be_new = locked.is_none() || ranges.origin(record.id).epoch >= first_epoch;
                 if may_be_new && scope.role(record, &ranges) == Role::Candidate {
@@ -108,7 +108,7 @@ pub fn list_live(scope: Scope<'_>, first_epoch: u64) -> Result<Findings, ScanErr
         part.blocks.truncate(0);
     }
     if locked.is_none() {
-        ranges = local.busy(IdRangesCopy::now)?;
+        ranges = local.busy(|_| IdRangesCopy::now())?;
         findings.blocks.retain(|found| ranges.origin(found.record.id).epoch >= first_epoch);
     }
     Ok(Findings { ranges, ..findings })
@@ -123,49 +123,66 @@ pub fn find_leaks(
     if !sys::HAS_SCAN {
         return Err(ScanError::Unsupported);
     }
+    // Most scans need no other thread. One that does first lets those go that are ending.
+    let is_alone = thread::local().busy(|_| !thread::has_had_others());
+    if let Some(findings) = mark(scope, caller, with_reachable, is_alone)? {
+        return Ok(findings);
+    }
+    thread::wait_for_ending_threads(if let Scope::Check { id, .. } = scope {
+        Some(id)
+    } else {
+        None
+    });
+    mark(scope, caller, with_reachable, true)?.ok_or(ScanError::ThreadWouldNotStop)
+}
+
+/// Gives `None` if it would have to stop other threads, and may not.
+fn mark(
+    scope: Scope<'_>,
+    caller: &Caller,
+    with_reachable: bool,
+    may_stop: bool,
+) -> Result<Option<Findings>, ScanError> {
     // A handler that allocated would wait for locks that we hold.
     let _signals = sys::defer_signals();
     let locked = heap::lock_all()?;
-    let ranges = IdRangesCopy::now()?;
-    let index = index_table(|record| scope.role(record, &ranges))?;
-    let reader = sys::LazyReader::default();
-    // SAFETY: the index has the table's blocks, which stay allocated while it is locked.
+    let (ranges, reader) = (IdRangesCopy::now()?, sys::LazyReader::default());
+    let index = Index::with_capacity(TABLE.most_records(&locked.busy))?;
+    // SAFETY: the index gets the table's blocks, which stay mapped while it is locked.
     let mut marker = unsafe { Marker::new(index, ProcessMemory::new(&reader, &locked)?) }?;
     let mut findings = Findings::default();
     let threads = thread::known_threads()?;
-    let roots = Roots { caller, threads: &threads };
+    let roots = Roots { caller, threads: &threads, locked: &locked };
+    let restart = |marker: &mut Marker<_>| {
+        // SAFETY: as above.
+        index_table(&locked, unsafe { marker.index_mut() }, |record| scope.role(record, &ranges))
+            .map(|()| marker.restart())
+    };
 
-    marker.restart();
+    restart(&mut marker)?;
     roots.mark_from_nearby(&mut marker);
     if !marker.is_done() {
+        if !may_stop {
+            return Ok(None);
+        }
         World::with(reader.get()?, &|id| roots.stacks_of(id), &mut |world| {
             loop {
                 marker.memory().forget();
-                marker.restart();
+                // Until they were stopped, other threads could still change some records.
+                restart(&mut marker)?;
                 let saw_all = roots.mark_from_all(&mut marker, world)?;
                 if marker.is_done() {
                     return Ok(());
                 } else if world.is_final()? {
                     marker.outcome()?;
                     saw_all.then_some(()).ok_or(sys::Error::HiddenPages)?;
-                    return Ok(findings.add_unreachable(&mut marker)?);
+                    return Ok(findings.add_unreachable(&locked, &mut marker)?);
                 }
             }
         })?;
     }
     if with_reachable {
-        findings.add_reachable(&mut marker)?;
+        findings.add_reachable(&locked, &mut marker)?;
     }
-    Ok(Findings { ranges, ..findings })
-}
-
-fn index_table(role_of: impl Fn(&Record) -> Role) -> Result<Index, OutOfMemory> {
-    let mut index = Index::with_capacity(TABLE.len())?;
-    let mut outcome = Ok(());
-    TABLE.visit_shards(|records| {
-        let entries = records.map(|record| Entry::new(record.range(), role_of(record)));
-        outcome = outcome.and(index.add_regions(entries));
-    });
-    index.finish();
-    outcome.map(|()| index)
+    Ok(Some(Findings { ranges, ..findings }))
 }

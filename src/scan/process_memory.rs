@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::marker::{Memory, Words};
 use crate::base::{List, OutOfMemory};
-use crate::heap::{AllLocked, malloc};
+use crate::heap::AllLocked;
 use crate::sys;
 
 const WORD: usize = size_of::<usize>();
@@ -16,8 +16,6 @@ pub struct ProcessMemory<'a> {
     reader: &'a sys::LazyReader,
     /// Whether memory outside blocks is read with plain loads.
     is_direct: bool,
-    /// Whether each block that has a record is certainly mapped.
-    trusts_records: bool,
     buffer: List<usize>,
     /// A copy of one page, for the many small reads between blocks.
     page: List<usize>,
@@ -27,7 +25,7 @@ pub struct ProcessMemory<'a> {
 }
 
 impl<'a> ProcessMemory<'a> {
-    /// It borrows the locks, so a block that has a record stays allocated for as long as it lives.
+    /// It borrows the locks, so a block that has a record stays mapped for as long as it lives.
     pub fn new(reader: &'a sys::LazyReader, _: &'a AllLocked) -> Result<Self, OutOfMemory> {
         // SAFETY: that holds for every shard.
         unsafe { Self::without_locks(reader) }
@@ -40,7 +38,6 @@ impl<'a> ProcessMemory<'a> {
         Ok(Self {
             reader,
             is_direct: false,
-            trusts_records: !malloc::may_have_stale_records(),
             buffer: List::filled(0, BUFFER_BYTES / WORD)?,
             page: List::filled(0, page_size / WORD)?,
             cached: None,
@@ -79,9 +76,7 @@ impl<'a> ProcessMemory<'a> {
 
     /// A program can protect the pages that lie wholly inside its own blocks, or that one starts.
     fn may_be_protected(&self, block: &Range<usize>) -> bool {
-        !self.trusts_records
-            || block.end - block.start >= self.page_size
-            || block.start & (self.page_size - 1) == 0
+        block.end - block.start >= self.page_size || block.start & (self.page_size - 1) == 0
     }
 
     pub fn word(&mut self, address: usize) -> Option<usize> {
@@ -174,7 +169,7 @@ impl Memory for ProcessMemory<'_> {
         let buffer = &mut self.buffer[..block.len() / WORD];
         let mut at = 0;
         while at < buffer.len() {
-            // SAFETY: the block has a record, so it stays allocated while we borrow the locks.
+            // SAFETY: the block has a record, so it stays mapped while we borrow the locks.
             buffer[at] = unsafe { sys::load_word(block.start + at * WORD) };
             at += 1;
         }

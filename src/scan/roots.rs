@@ -1,7 +1,7 @@
 //! Decides what owns memory.
 //!
 //! All memory that the process can have written is a root, unless it is known not to be one: a
-//! recorded block, the tracker's own memory, the dead part of a stack, or a free chunk of the C
+//! recorded block, a span, the tracker's own memory, the dead part of a stack, or a free chunk of the C
 //! heap. So an owner that we know nothing about can never cause a false alarm.
 
 use std::ops::Range;
@@ -10,9 +10,10 @@ use super::ScanError;
 use super::marker::Marker;
 use super::process_memory::{BUFFER_BYTES, ProcessMemory};
 use crate::base::{self, List, Purpose};
+use crate::heap::AllLocked;
 use crate::stack;
 use crate::sys::{self, Context, Frame, KnownStacks, RootFrame, ThreadId, ThreadView, World};
-use crate::table::REGIONS;
+use crate::table::{REGIONS, TABLE};
 use crate::thread::{self, ThreadEntry};
 
 /// The thread that asked for the scan.
@@ -39,7 +40,7 @@ impl Caller {
         // SAFETY: all of a thread's stack above its stack pointer is mapped.
         let mut word = |at| live.contains(&at).then(|| unsafe { sys::load_word(at) });
         let outermost_frame =
-            local.busy(|| stack::outermost(context.frame, stack, |_| true, &mut word));
+            local.busy(|_| stack::outermost(context.frame, stack, |_| true, &mut word));
         Ok(Self { id: sys::thread_id(), context, outermost_frame })
     }
 }
@@ -47,6 +48,7 @@ impl Caller {
 pub struct Roots<'a> {
     pub caller: &'a Caller,
     pub threads: &'a [ThreadEntry],
+    pub locked: &'a AllLocked,
 }
 
 impl Roots<'_> {
@@ -97,12 +99,16 @@ impl Roots<'_> {
         // From reading the map to listing our own mappings, none of those may be unmapped.
         let mappings = base::mapping_count() + 16;
         let mut own = List::with_capacity(mappings)?;
-        let mut dead =
-            List::with_capacity(mappings + self.threads.len() + world.threads().count())?;
+        let mut dead = List::with_capacity(
+            mappings + TABLE.spans.count() + self.threads.len() + world.threads().count(),
+        )?;
         let map = sys::MemoryMap::read(reader)?;
         let mut outcome = Ok(());
         base::visit_mappings(|range, purpose| {
             outcome = outcome.and(own.push_reserved((range, purpose)))
+        });
+        TABLE.spans.visit_spans(&self.locked.busy, |span| {
+            outcome = outcome.and(dead.push_reserved(span.mapping()))
         });
         outcome?;
         own.iter().try_for_each(|(range, _)| dead.push_reserved(range.clone()))?;

@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use super::index::Role;
+use super::ScanError;
+use super::index::{Index, Role, index_table};
 use super::marker::Marker;
 use super::pointers::{LEFT_OUT, Pointers};
 use super::process_memory::ProcessMemory;
 use super::roots::{Caller, Roots};
-use super::{ScanError, index_table};
 use crate::base::{List, OutOfMemory};
 use crate::sys::{self, ThreadView, World};
 use crate::table::{Flags, Record, TABLE};
@@ -54,22 +54,26 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
     let _signals = sys::defer_signals();
     let locked = heap::lock_all()?;
     let is_listed = |record: &Record| !record.flags().any(Flags::INTERNAL);
-    let (index, reader) = (index_table(|_| Role::Candidate)?, sys::LazyReader::default());
-    let mut records = List::with_capacity(index.entries.len())?;
-    let mut places = List::with_capacity(index.entries.len())?;
-    for entry in index.entries.iter() {
-        let record = TABLE.get(entry.range().start).filter(is_listed);
-        places.push_reserved(record.map_or(LEFT_OUT, |_| records.len() as u32))?;
-        record.map_or(Ok(()), |record| records.push_reserved(record))?;
-    }
-    // SAFETY: the index has the table's blocks, which stay allocated while it is locked.
-    let mut marker = unsafe { Marker::new(index, ProcessMemory::new(&reader, &locked)?) }?;
+    let (most, reader) = (TABLE.most_records(&locked.busy), sys::LazyReader::default());
+    let (mut records, mut places) = (List::with_capacity(most)?, List::with_capacity(most)?);
+    // SAFETY: the index gets the table's blocks, which stay mapped while it is locked.
+    let mut marker =
+        unsafe { Marker::new(Index::with_capacity(most)?, ProcessMemory::new(&reader, &locked)?) }?;
     let threads = thread::known_threads()?;
-    let roots = Roots { caller, threads: &threads };
+    let roots = Roots { caller, threads: &threads, locked: &locked };
 
     let (mut pointers, mut frames) = (Pointers::default(), Frames::new());
     World::with(reader.get()?, &|id| roots.stacks_of(id), &mut |world| {
         while !world.is_final()? {}
+        // SAFETY: as above.
+        index_table(&locked, unsafe { marker.index_mut() }, |_| Role::Candidate)?;
+        records.truncate(0);
+        places.truncate(0);
+        for entry in marker.index().entries.iter() {
+            let record = locked.record_at(entry.range().start).filter(is_listed);
+            places.push_reserved(record.map_or(LEFT_OUT, |_| records.len() as u32))?;
+            record.map_or(Ok(()), |record| records.push_reserved(record))?;
+        }
         marker.list_roots();
         roots.mark_from_all(&mut marker, world)?;
         frames = list_frames(&roots, marker.memory(), world)?;
@@ -77,7 +81,7 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
         Ok(marker.outcome()?)
     })?;
 
-    let mut words = marker.take_roots();
+    let (mut words, ranges) = (marker.take_roots(), IdRangesCopy::now()?);
     words.sort_unstable_by(|a, b| b.cmp(a));
     let mut listed = List::new();
     for alike in words.chunk_by(|a, b| a == b) {
@@ -89,7 +93,7 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
     for (at, _) in (0..).zip(records.iter()).filter(|(_, it)| it.flags().any(Flags::IGNORED)) {
         listed.push((Root::Ignored, at))?;
     }
-    Ok(Snapshot { records, pointers, roots: listed, ranges: IdRangesCopy::now()? })
+    Ok(Snapshot { records, pointers, roots: listed, ranges })
 }
 
 /// The frames of all threads, in order of address.

@@ -3,6 +3,7 @@
 use hashbrown::HashTable;
 
 use crate::base::{List, Mutex, Private, Rank, RawLock, mutex};
+use crate::thread::Busy;
 
 const SHARDS: usize = 16;
 /// Recursion can make stacks without end. Past this, a block with a new stack gets none.
@@ -48,7 +49,7 @@ fn spread(short_hash: u32) -> u64 {
     u64::from(short_hash) << 32 | u64::from(short_hash)
 }
 
-pub fn intern(frames: &[usize]) -> StackId {
+pub fn intern(_: &Busy, frames: &[usize]) -> StackId {
     let mut hash = 0_u64;
     for &frame in frames {
         hash = (hash.rotate_left(23) ^ frame as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -83,10 +84,10 @@ impl Shard {
 pub fn frames_of(id: StackId) -> &'static [usize] {
     let Some(place) = (id.0 as usize / SHARDS).checked_sub(1) else { return &[] };
     let shard = &DEPOT[id.0 as usize % SHARDS];
-    crate::thread::local().busy(|| shard.lock().stacks.get(place).copied().unwrap_or_default())
+    crate::thread::local().busy(|_| shard.lock().stacks.get(place).copied().unwrap_or_default())
 }
 
 /// How many distinct stacks there are.
 pub fn count() -> usize {
-    crate::thread::local().busy(|| DEPOT.iter().map(|shard| shard.lock().stacks.len()).sum())
+    crate::thread::local().busy(|_| DEPOT.iter().map(|shard| shard.lock().stacks.len()).sum())
 }

@@ -1,29 +1,33 @@
 //! Captures the stack of an allocation, and stores each distinct stack once.
 
-mod cache;
 mod depot;
+mod memo;
 mod outermost;
 mod rules;
+mod shape;
 mod unwind;
 
-pub use depot::{StackId, count, frames_of, intern};
+pub use depot::{StackId, count, frames_of, intern, locks};
+use memo::Memo;
 pub use outermost::{caller, outermost, outermost_of, walk_up};
-use unwind::Stack;
+use unwind::{Notes, Stack, Walk};
 
-use crate::base::{List, RawLock};
+use crate::base::List;
 use crate::config::{self, MAX_CONTEXT};
 use crate::sys;
-use crate::thread::{self, StackState};
+use crate::thread::{self, Busy, StackState};
 
 /// Recorded on top of what the user asks for, since reports hide the tracker's own frames.
 const OWN_FRAMES: usize = if cfg!(debug_assertions) { 5 } else { 3 };
-const MAX_FRAMES: usize = MAX_CONTEXT + OWN_FRAMES;
 
 /// How many more of the tracker's frames there can be when it has switched stacks.
 const SWITCH_FRAMES: usize = 6;
 
-pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    depot::locks().chain([cache::lock()])
+/// The id of the stack that has each fingerprint.
+static IDS: Memo<{ 1 << 18 }> = Memo::new();
+
+fn max_frames(context_size: usize) -> usize {
+    OWN_FRAMES + if context_size < MAX_CONTEXT { context_size } else { MAX_CONTEXT }
 }
 
 /// Return addresses, innermost first. They are kept off the stack, which may have little room.
@@ -31,11 +35,10 @@ struct Frames(List<usize>);
 
 impl Frames {
     fn new(context_size: usize) -> Option<Self> {
-        List::with_capacity(context_size.min(MAX_CONTEXT) + OWN_FRAMES).ok().map(Self)
+        List::with_capacity(max_frames(context_size)).ok().map(Self)
     }
 
     /// Returns whether there is room for another.
-    #[inline(always)]
     fn push(&mut self, address: usize) -> bool {
         self.0.push_reserved(address).is_ok() && !self.0.is_full()
     }
@@ -43,68 +46,118 @@ impl Frames {
 
 /// The stack of the function into which this is inlined. `context_size` never changes for a caller.
 #[inline(always)]
-pub fn capture(stacks: &StackState, context_size: usize) -> StackId {
+pub fn capture(busy: &Busy, stacks: &StackState, context_size: usize) -> StackId {
     let mut saved_frame_pointer = 0;
-    if let Some(start) = sys::Position::here(&mut saved_frame_pointer) {
-        // SAFETY: this frame outlasts the capture, and the bounds are this thread's own.
-        if let Some(stack) = unsafe { Stack::above(start, stacks.bounds()) } {
-            return match cache::find(stack) {
-                Ok(id) => id,
-                Err(miss) => thread::on_side_stack_in_debug(|| unwind(stack, context_size, miss)),
-            };
-        } else if stacks.has_room_elsewhere() {
-            // SAFETY: this frame outlasts the capture.
-            return unsafe { capture_on_coroutine(start, context_size) };
+    let Some(start) = sys::Position::here(&mut saved_frame_pointer) else {
+        return capture_slowly(busy, context_size);
+    };
+    // SAFETY: this frame outlasts the capture, and the bounds are this thread's own.
+    unsafe {
+        match Stack::above(start, stacks.bounds()) {
+            Some(stack) => recognise(busy, stacks, &stack, context_size),
+            None => capture_elsewhere(busy, stacks, start, context_size),
         }
     }
-    capture_elsewhere(stacks, context_size)
 }
 
-/// The stack ends where the coroutine began, as a thread's does. A plain rule may name a frame of the
+/// On a side stack, it starts where the thread has left its own.
+///
+/// A coroutine's stack ends where that began, as a thread's does. A plain rule may name a frame of the
 /// code that resumed it, so with such a rule the platform's unwinder goes on to that.
 ///
 /// # Safety
-/// The frame at `start` is live.
+/// The frame at `here` is live.
 #[inline(never)]
-unsafe fn capture_on_coroutine(start: sys::Position, context_size: usize) -> StackId {
-    if config::rules().iter().any(|rule| rule.site().is_none()) || !cache::stop_emptying() {
-        return capture_slowly(context_size);
-    }
-    // SAFETY: the caller's promise is passed on, and the cache is never emptied again.
-    let stack = unsafe { Stack::unbounded(start) };
-    cache::find(stack)
-        .unwrap_or_else(|miss| thread::on_side_stack(|| unwind(stack, context_size, miss)))
-}
-
-#[inline(never)]
-fn capture_elsewhere(stacks: &StackState, context_size: usize) -> StackId {
-    let start = stacks.switch().and_then(|switch| switch.position);
-    // SAFETY: the frame that switched stacks is still live, and the bounds are this thread's own.
-    match start.and_then(|start| unsafe { Stack::above(start, stacks.bounds()) }) {
-        Some(stack) => cache::find(stack)
-            .unwrap_or_else(|miss| unwind(stack, context_size + SWITCH_FRAMES, miss)),
-        None => capture_slowly(context_size),
-    }
-}
-
-#[inline(never)]
-fn unwind(stack: Stack, context_size: usize, miss: Option<cache::Miss>) -> StackId {
-    let (Some(mut frames), Some(mut probes)) = (Frames::new(context_size), cache::Probes::new())
-    else {
-        return StackId::NONE;
+unsafe fn capture_elsewhere(
+    busy: &Busy,
+    stacks: &StackState,
+    here: sys::Position,
+    context_size: usize,
+) -> StackId {
+    let ends_here = || config::rules().iter().all(|rule| rule.site().is_some());
+    // SAFETY: so is the frame that has switched stacks, and the bounds are this thread's own.
+    let (stack, more) = unsafe {
+        match stacks.switch().and_then(|switch| switch.position) {
+            Some(start) => (Stack::above(start, stacks.bounds()), SWITCH_FRAMES),
+            None => {
+                ((stacks.has_room_elsewhere() && ends_here()).then(|| Stack::unbounded(here)), 0)
+            }
+        }
     };
-    let is_whole = stack.walk(&mut frames, |read| probes.add(read)).is_some();
+    match stack {
+        Some(stack) => recognise(busy, stacks, &stack, context_size + more),
+        None => capture_slowly(busy, context_size),
+    }
+}
+
+/// The stack's id if it has this shape and has been seen before, and else 0.
+#[inline(always)]
+fn id_by_shape(stack: &Stack, shape: usize) -> usize {
+    // SAFETY: guesses hold only shapes, and the stack has vouched for its last offset.
+    match unsafe { shape::fingerprint(shape, stack.start.stack_pointer, stack.last_offset) } {
+        Some(fingerprint) => IDS.get(fingerprint.wrapping_add(stack.seed())),
+        None => 0,
+    }
+}
+
+#[inline(always)]
+fn recognise(busy: &Busy, stacks: &StackState, stack: &Stack, context_size: usize) -> StackId {
+    let guess = shape::guess(stacks.last_shape.get(), stack.last_offset);
+    let shape = guess.get();
+    match id_by_shape(stack, shape) {
+        0 => {
+            let (id, shape) = guess_again(busy, stack, shape, context_size);
+            guess.set(shape);
+            stacks.last_shape.set(shape);
+            id
+        }
+        id => {
+            stacks.last_shape.set(shape);
+            StackId::from_low_bits(id as u64)
+        }
+    }
+}
+
+/// Tries the last shape that had this depth, and else unwinds. Returns the stack's shape too, or 0.
+#[inline(never)]
+fn guess_again(busy: &Busy, stack: &Stack, wrong: usize, context_size: usize) -> (StackId, usize) {
+    let guess = shape::guess(1, stack.last_offset);
+    let shape = guess.get();
+    if let id @ 1.. = if shape == wrong { 0 } else { id_by_shape(stack, shape) } {
+        return (StackId::from_low_bits(id as u64), shape);
+    }
+    let Walk { fingerprint, outline, .. } = stack.walk(max_frames(context_size), None);
+    let found = match (IDS.get(fingerprint), outline.known_shape()) {
+        (id @ 1.., shape) if shape != 0 || !outline.can_have_shape() => {
+            (StackId::from_low_bits(id as u64), shape)
+        }
+        _ if stack.is_unbounded => thread::on_side_stack(|| learn(busy, stack, context_size)),
+        _ => thread::on_side_stack_in_debug(|| learn(busy, stack, context_size)),
+    };
+    guess.set(found.1);
+    found
+}
+
+#[inline(never)]
+fn learn(busy: &Busy, stack: &Stack, context_size: usize) -> (StackId, usize) {
+    let Some(mut notes) = Notes::new(max_frames(context_size)) else { return (StackId::NONE, 0) };
+    let Walk { fingerprint, outline, is_whole } =
+        stack.walk(max_frames(context_size), Some(&mut notes));
     // A signal's frame, which no simple rule describes either, is not where a stack begins.
     let is_in_program =
         |&address: &usize| sys::is_permanent_code(address) && !sys::is_signal_return(address);
-    let has_ended =
-        is_whole || (stack.is_unbounded() && frames.0.last().is_some_and(is_in_program));
-    if !has_ended {
-        return capture_slowly(context_size);
+    if !(is_whole || (stack.is_unbounded && notes.frames.last().is_some_and(is_in_program))) {
+        return (capture_slowly(busy, context_size), 0);
     }
-    let id = intern(&frames.0);
-    miss.and_then(|miss| miss.fill(&probes, id));
-    id
+    let id = intern(busy, &notes.frames);
+    IDS.put(fingerprint, id.bits() as usize);
+    match outline.known_shape() {
+        0 if outline.can_have_shape() => {
+            notes.pad_shape();
+            (id, outline.add_shape(&notes.shape))
+        }
+        shape => (id, shape),
+    }
 }
 
 /// Passes on the return addresses of the program's stack while `visit` returns true.
@@ -120,16 +173,16 @@ fn trace(visit: &mut dyn FnMut(usize) -> bool) {
 
 /// Works on any stack that the platform can unwind, such as a signal handler's or a coroutine's.
 #[inline(never)]
-pub fn capture_slowly(context_size: usize) -> StackId {
+pub fn capture_slowly(busy: &Busy, context_size: usize) -> StackId {
     let Some(mut frames) = Frames::new(context_size + 2 * SWITCH_FRAMES) else {
         return StackId::NONE;
     };
     trace(&mut |address| address != 0 && frames.push(address));
-    intern(&frames.0)
+    intern(busy, &frames.0)
 }
 
 /// The stack of the `instruction` whose fault is being handled.
-pub fn capture_from_fault(instruction: usize, context_size: usize) -> StackId {
+pub fn capture_from_fault(busy: &Busy, instruction: usize, context_size: usize) -> StackId {
     let Some(mut frames) = Frames::new(context_size) else { return StackId::NONE };
     // Reports take each address as that of the next instruction.
     frames.push(instruction + 1);
@@ -140,7 +193,7 @@ pub fn capture_from_fault(instruction: usize, context_size: usize) -> StackId {
         is_past_handler |= address.wrapping_sub(instruction) <= 1;
         wants_more
     });
-    intern(&frames.0)
+    intern(busy, &frames.0)
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::rules::rule_for;
-use crate::sys::{self, Frame, Rule};
+use super::rules::step_from;
+use crate::sys::{self, Frame};
 
 /// The stack pointer of the last frame that can be reached from `frame`, always upwards and within
 /// `stack`. `may_look_up` says whose unwind rules can be read, and `word` reads the stack.
@@ -33,32 +33,25 @@ pub fn walk_up(
         if address == 0 {
             return Some(stack_pointer);
         }
-        match (may_look_up(address).then(|| rule_for(address))?, std::mem::take(&mut link)) {
-            (
-                Rule::Step {
-                    from_frame_pointer,
-                    base_offset,
-                    return_address_below,
-                    frame_pointer_below,
-                },
-                _,
-            ) => {
-                let anchor = if from_frame_pointer { frame_pointer } else { stack_pointer };
-                let base = anchor.checked_add(base_offset as usize)?;
+        let step = may_look_up(address).then(|| step_from(address))?;
+        match std::mem::take(&mut link) {
+            _ if step.has_caller() => {
+                let anchor =
+                    if step.is_from_frame_pointer() { frame_pointer } else { stack_pointer };
+                let base = anchor.checked_add(step.base_offset())?;
                 if base <= stack_pointer || base > stack.end {
                     return None;
                 }
                 visit(address, stack_pointer..base);
-                if frame_pointer_below != 0 {
-                    frame_pointer = word(base - frame_pointer_below as usize)?;
+                if step.frame_pointer_below() != 0 {
+                    frame_pointer = word(base - step.frame_pointer_below())?;
                 }
-                address = sys::code_address(word(base - return_address_below as usize)?);
+                address = sys::code_address(word(base - step.return_address_below())?);
                 stack_pointer = base;
             }
-            (Rule::Outermost, 0) => return Some(stack_pointer),
-            (Rule::Unusual, 0) => return None,
+            0 => return step.is_outermost().then_some(stack_pointer),
             // A leaf function has no frame.
-            (_, link) => address = link,
+            link => address = link,
         }
     }
     None
@@ -88,22 +81,18 @@ pub fn caller() -> usize {
 
 /// # Safety
 /// The frame at `position` is still live.
-#[inline(never)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 unsafe fn caller_of(position: sys::Position) -> usize {
-    let Rule::Step { from_frame_pointer, base_offset, return_address_below, .. } =
-        rule_for(position.address)
-    else {
+    let step = step_from(position.address);
+    if !step.has_caller() {
         return 0;
-    };
+    }
     // SAFETY: the function's own unwind rule leads to a word of its frame.
     unsafe {
-        let anchor = if from_frame_pointer {
-            sys::load_word(position.frame_pointer_slot)
-        } else {
-            position.stack_pointer
+        let anchor = match step.is_from_frame_pointer() {
+            true => sys::load_word(position.frame_pointer_slot),
+            false => position.stack_pointer,
         };
-        sys::code_address(sys::load_word(
-            anchor + base_offset as usize - return_address_below as usize,
-        ))
+        sys::code_address(sys::load_word(anchor + step.base_offset() - step.return_address_below()))
     }
 }

@@ -20,10 +20,10 @@ pub enum Unwinder {
 #[inline(never)]
 pub fn compare(expected: Unwinder) {
     let local = crate::thread::local();
-    local.busy(|| local.register());
+    local.busy(|_| local.register());
     for _ in 0..black_box(2) {
         let traces_before = TRACES.get();
-        let fast = frames_of(capture(&local.stack, MAX_CONTEXT));
+        let fast = frames_of(capture(&Busy::vouched_for(), &local.stack, MAX_CONTEXT));
         let used = if TRACES.get() == traces_before { Unwinder::Fast } else { Unwinder::Platform };
         assert_eq!(used, if sys::HAS_RULES { expected } else { Unwinder::Platform });
         // The two are in different places in this function, so only its callers can match.

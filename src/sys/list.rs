@@ -58,10 +58,14 @@ impl<T, A: ListAllocator> List<T, A> {
         Ok(list)
     }
 
+    pub fn reserve_one(&mut self) -> Result<(), OutOfMemory> {
+        self.0.try_reserve(1).map_err(|_| OutOfMemory)
+    }
+
     #[inline]
     pub fn push(&mut self, item: T) -> Result<(), OutOfMemory> {
         if self.is_full() {
-            self.0.try_reserve(1).map_err(|_| OutOfMemory)?;
+            self.reserve_one()?;
         }
         self.0.push(item);
         Ok(())
@@ -75,6 +79,10 @@ impl<T, A: ListAllocator> List<T, A> {
         }
         self.0.push(item);
         Ok(())
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
     }
 
     #[inline(always)]
@@ -93,6 +101,10 @@ impl<T, A: ListAllocator> List<T, A> {
 
     pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
         self.0.retain(keep);
+    }
+
+    pub fn retain_mut(&mut self, keep: impl FnMut(&mut T) -> bool) {
+        self.0.retain_mut(keep);
     }
 
     pub fn truncate(&mut self, length: usize) {

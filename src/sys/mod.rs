@@ -66,13 +66,13 @@ pub use platform::{
 
 // For the scan.
 pub use platform::{
-    HAS_SCAN, HeldHeap, KNOWS_FREE_CHUNKS, MALLOC_POINTS_AT_BLOCKS, MemoryMap, Reader, World,
-    call_on_stack, is_readable, is_sandboxed, visit_nearby_roots,
+    HAS_SCAN, HeldHeap, MALLOC_POINTS_AT_BLOCKS, MemoryMap, Reader, World, call_on_stack,
+    is_readable, is_sandboxed, visit_nearby_roots,
 };
 
 // For knowing a thread's name, its stack, and when its start is over.
 pub use platform::{
-    dead_stack, full_thread_name, has_signal_stack, is_awake, short_thread_name, stack_bounds,
+    dead_stack, full_thread_name, has_signal_stack, progress_of, short_thread_name, stack_bounds,
     stack_holds_thread_locals, std_is_starting_thread,
 };
 
@@ -98,8 +98,8 @@ pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 pub use backoff::{Backoff, sleep};
 pub use context::{Context, Frame, RootFrame, ThreadView};
 pub use cpu::{
-    Position, Word, clear_scratch_registers, code_address, load_word, order_for_the_compiler,
-    order_loads, skip_matching_probes, stack_pointer, store_relaxed, untagged,
+    Position, Word, add_alone, clear_scratch_registers, code_address, load_relaxed, load_short,
+    load_word, opaque, order_for_the_compiler, stack_pointer, store_relaxed, untagged, weigh_stack,
 };
 pub use file_lock::{lock_for_replacing, when_not_in_use};
 #[allow(unused_imports, reason = "the portable layer may use std's threads")]
@@ -124,6 +124,17 @@ pub fn is_under_another_checker() -> bool {
 pub enum Stream {
     Stdout,
     Stderr,
+}
+
+/// What another thread is doing.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "each platform can tell only some")]
+pub enum Progress {
+    Gone,
+    /// Or nothing can be told of it.
+    Asleep,
+    /// It is running or ready to, and has had this much of a CPU so far.
+    Awake(std::time::Duration),
 }
 
 /// A thread's name as the kernel keeps it, padded with zeros.

@@ -1,211 +1,202 @@
 //! The table of live blocks.
 //!
-//! A block's shard follows from the 64 KiB region in which it starts. Neighbours share a small,
-//! hot table, and threads with arenas of their own seldom meet.
+//! Each span is a shard, in which an address gives its record by arithmetic. The records of all other
+//! blocks are in hashed shards. A caller that has a block's [`Slot`] need not know which it is.
 
+mod buckets;
+mod hashed;
 mod record;
-mod slots;
+mod span;
+mod spans;
 
-use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::lock_api::RawMutex;
-pub use record::{Flags, Record};
-use slots::Slots;
+use hashed::{SHARDS, Shard, shard_of};
+#[cfg(test)]
+pub use record::sample;
+pub use record::{Flags, REGION_BITS, Record};
+pub use span::{GRANULE, MAX_SLOT, Row, Slot, SlotId, Span};
+pub use spans::{MAX_SPANS, SpanId, Spans};
 
 use crate::base::{List, Mutex, Rank, RawLock, mutex};
-
-pub const REGION_BITS: u32 = 16;
-const SHARDS: usize = 4096;
-const COUNT_BITS: u32 = 24;
+use crate::thread::Busy;
 
 pub static TABLE: Table = Table::new();
 /// The ranges that the program has declared to be roots.
 pub static REGIONS: Mutex<List<Range<usize>>> = mutex(Rank::RootRegions, List::new());
 
-/// Exact sums over the program's blocks, which the shards keep under their locks.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub live_bytes: u64,
-    pub live_blocks: u64,
-    pub bytes: u64,
-    pub blocks: u64,
-}
-
 pub struct Table {
-    shards: [Aligned; SHARDS],
+    pub spans: Spans,
+    hashed: [Shard; SHARDS],
     has_untracked_blocks: AtomicBool,
 }
-
-/// It is not a `Mutex`, whose guard takes several calls in a debug build.
-#[repr(align(64))]
-struct Aligned {
-    lock: RawLock,
-    shard: UnsafeCell<Shard>,
-}
-
-// SAFETY: the shard is touched only under the lock.
-unsafe impl Sync for Aligned {}
-
-/// Evaluates `$work` with the shard, under its lock. Nothing under that lock unwinds.
-macro_rules! locked {
-    ($aligned:expr, $shard:ident => $work:expr) => {{
-        let aligned: &Aligned = $aligned;
-        aligned.lock.lock();
-        // SAFETY: the lock is held, and the reference ends with this block.
-        let $shard = unsafe { &mut *aligned.shard.get() };
-        let result = $work;
-        // SAFETY: it was locked above.
-        unsafe { aligned.lock.unlock() };
-        result
-    }};
-}
-
-/// All zeros at first, so that the table takes no room in the executable.
-struct Shard {
-    records: Slots,
-    // These leave out the tracker's own blocks.
-    allocated_bytes: u64,
-    allocated_blocks: u64,
-    /// The live bytes, and in the low [`COUNT_BITS`] bits the live blocks. They share a word, so
-    /// that the shard fits a cache line.
-    live: u64,
-}
-
-const _: () = assert!(size_of::<Aligned>() == 64);
 
 impl Table {
     pub const fn new() -> Self {
         Self {
-            shards: [const {
-                let shard = Shard {
-                    records: Slots::new(),
-                    allocated_bytes: 0,
-                    allocated_blocks: 0,
-                    live: 0,
-                };
-                Aligned { lock: RawLock::new(Rank::TableShard), shard: UnsafeCell::new(shard) }
-            }; SHARDS],
+            spans: Spans::new(),
+            hashed: [const { Shard::new() }; SHARDS],
             has_untracked_blocks: AtomicBool::new(false),
         }
     }
 
-    #[inline(always)]
-    fn shard(&self, address: usize) -> &Aligned {
-        let region = address >> REGION_BITS;
-        // Arenas start at multiples of 64 MiB; the second term keeps their first regions apart.
-        &self.shards[(region + (region >> 10) * 492) & (SHARDS - 1)]
-    }
-
-    /// Fails if there is no memory.
+    /// In a span it replaces the slot's record. Elsewhere it fails if there is no memory.
     ///
     /// # Safety
-    /// If this is [`TABLE`], the record's block stays allocated, as its flags describe it, until
-    /// the record is removed. Scans read it.
+    /// `slot` is the block's. If this is [`TABLE`], the block stays allocated, as its flags describe
+    /// it, until the record is removed. Scans read it.
     #[inline(always)]
     #[must_use]
-    pub unsafe fn insert(&self, record: Record) -> bool {
-        locked!(self.shard(record.address()), shard => {
-            let is_inserted = shard.records.insert(record);
-            if is_inserted && !record.flags().any(Flags::INTERNAL) {
-                let size = record.size() as u64;
-                shard.allocated_bytes = shard.allocated_bytes.wrapping_add(size);
-                shard.allocated_blocks += 1;
-                shard.live = shard.live.wrapping_add(size << COUNT_BITS | 1);
-            }
-            is_inserted
-        })
+    pub unsafe fn insert(&self, busy: &Busy, slot: Slot, record: &Record) -> bool {
+        if !slot.exists() {
+            return self.insert_hashed(busy, *record);
+        }
+        // SAFETY: the block keeps its span mapped.
+        unsafe { slot.write(record) };
+        true
     }
 
+    #[inline(never)]
+    fn insert_hashed(&self, busy: &Busy, record: Record) -> bool {
+        self.hashed[shard_of(record.address())].with(busy, |records| records.insert(record))
+    }
+
+    /// For a block in a span, it takes no lock.
+    ///
+    /// # Safety
+    /// `slot` is the one at `address`, and its span is not being unmapped.
     #[inline(always)]
-    pub fn remove(&self, address: usize) -> Option<Record> {
-        locked!(self.shard(address), shard => {
-            let removed = shard.records.remove(address);
-            if let Some(record) = &removed {
-                if !record.flags().any(Flags::INTERNAL) {
-                    shard.live = shard.live.wrapping_sub((record.size() as u64) << COUNT_BITS | 1);
-                }
-            }
-            removed
-        })
-    }
-
-    #[inline]
-    pub fn get(&self, address: usize) -> Option<Record> {
-        locked!(self.shard(address), shard => match shard.records.find(address) {
-            Some(record) if address != 0 => Some(*record),
+    pub unsafe fn get(&self, busy: &Busy, slot: Slot, address: usize) -> Option<Record> {
+        if !slot.exists() {
+            return self.get_hashed(busy, address);
+        }
+        // SAFETY: the caller's promise is passed on.
+        match unsafe { slot.record(false) } {
+            Some(record) if record.address() == address => Some(record),
             _ => None,
-        })
+        }
     }
 
-    /// Runs `work` if these are exactly the bytes of a block, which cannot be freed meanwhile.
-    pub fn hold(&self, bytes: Range<usize>, work: &mut dyn FnMut()) {
-        locked!(self.shard(bytes.start), shard => {
-            shard.records.find(bytes.start).filter(|it| bytes.start != 0 && it.range() == bytes).map(|_| work())
-        });
+    #[inline(never)]
+    fn get_hashed(&self, busy: &Busy, address: usize) -> Option<Record> {
+        self.hashed[shard_of(address)].with(busy, |records| records.find(address).copied())
     }
 
-    /// Shrinks the shards of `addresses` if they are mostly empty. Fresh addresses wander through
-    /// all the shards, and each would otherwise stay as large as it ever was.
-    #[cold]
-    pub fn trim(&self, addresses: Range<usize>) {
-        for address in addresses.step_by(1 << REGION_BITS) {
-            locked!(self.shard(address), shard => shard.records.trim());
+    /// # Safety
+    /// As for [`Self::get`].
+    #[inline(always)]
+    pub unsafe fn remove(&self, busy: &Busy, slot: Slot, address: usize) -> Option<Record> {
+        if !slot.exists() {
+            return self.remove_hashed(busy, address);
+        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            let found = self.get(busy, slot, address);
+            if let Some(record) = &found {
+                slot.mark_freed(record);
+            }
+            found
+        }
+    }
+
+    #[inline(never)]
+    fn remove_hashed(&self, busy: &Busy, address: usize) -> Option<Record> {
+        self.hashed[shard_of(address)].with(busy, |records| records.remove(address))
+    }
+
+    /// Runs `work` with the slot at `address`, if there is one, and keeps its span mapped meanwhile.
+    fn in_span<T>(&self, _: &Busy, address: usize, work: impl FnOnce(Slot) -> T) -> Option<T> {
+        let _held = self.spans.covers(address).then(|| self.spans.places.lock())?;
+        Some(self.spans.slot_at(address)).filter(|slot| slot.exists()).map(work)
+    }
+
+    /// The last block that has had the slot at `address`, whether it has been freed or not.
+    pub fn last_in_slot(&self, busy: &Busy, address: usize) -> Option<Record> {
+        // SAFETY: its span stays mapped.
+        self.in_span(busy, address, |slot| unsafe { slot.record(true) })?
+    }
+
+    /// Runs `work` if these are exactly the bytes of a block, which stay mapped meanwhile.
+    pub fn hold(&self, busy: &Busy, bytes: Range<usize>, work: &mut dyn FnMut()) {
+        let mut run =
+            |record: Option<Record>| record.filter(|it| it.range() == bytes).map(|_| work());
+        // SAFETY: its span stays mapped.
+        if self.in_span(busy, bytes.start, |slot| run(unsafe { slot.record(false) })).is_none() {
+            self.hashed[shard_of(bytes.start)]
+                .with(busy, |records| run(records.find(bytes.start).copied()));
         }
     }
 
     /// Adds `IGNORED` or `REPORTED`. Does nothing if the block has been freed since `record` was
     /// read.
-    pub fn add_flags(&self, record: &Record, flags: Flags) {
-        locked!(self.shard(record.address()), shard => {
-            let found = shard.records.find(record.address()).filter(|other| other.id == record.id);
-            found.map(|found| found.add_flags(flags.only(Flags::IGNORED | Flags::REPORTED)))
-        });
-    }
-
-    /// The block that `address` points into, or to the end of. A miss, or a large block, searches
-    /// the whole table.
-    pub fn containing(&self, address: usize) -> Option<Record> {
-        let is_owner = |record: &&Record| address.wrapping_sub(record.address()) <= record.size();
-        let near = [address, address.saturating_sub(1 << REGION_BITS)].map(|a| self.shard(a));
-        let search = |it| locked!(it, shard => shard.records.iter().find(is_owner).copied());
-        self.get(address).or_else(|| near.into_iter().chain(&self.shards).find_map(search))
-    }
-
-    /// Visits each shard's records under its lock, which keeps their blocks allocated.
-    pub fn visit_shards(&self, mut visit: impl FnMut(&mut dyn Iterator<Item = &Record>)) {
-        for it in &self.shards {
-            locked!(it, shard => (shard.records.len() != 0).then(|| visit(&mut shard.records.iter())));
+    pub fn add_flags(&self, busy: &Busy, record: &Record, flags: Flags) {
+        let (address, flags) = (record.address(), flags.only(Flags::IGNORED | Flags::REPORTED));
+        // SAFETY: its span stays mapped.
+        let in_slot = |slot: Slot| unsafe {
+            slot.record(false)
+                .filter(|now| now.id == record.id)
+                .map(|now| slot.add_flags(&now, flags))
+        };
+        if self.in_span(busy, address, in_slot).is_none() {
+            self.hashed[shard_of(address)].with(busy, |records| {
+                records
+                    .find(address)
+                    .filter(|now| now.id == record.id)
+                    .map(|now| now.add_flags(flags))
+            });
         }
     }
 
-    pub fn visit(&self, mut visit: impl FnMut(&Record)) {
-        self.visit_shards(|records| records.for_each(&mut visit));
+    /// The block that `address` points into, or to the end of. Outside the spans, a miss or a large
+    /// block searches all the hashed shards.
+    pub fn containing(&self, busy: &Busy, address: usize) -> Option<Record> {
+        let is_owner = |record: &Record| address.wrapping_sub(record.address()) <= record.size();
+        if self.spans.id_at(address) != 0 {
+            // SAFETY: its span stays mapped.
+            let in_slot =
+                |address| self.in_span(busy, address, |slot| unsafe { slot.record(false) });
+            return in_slot(address).or_else(|| in_slot(address - 16))?.filter(is_owner);
+        }
+        let near = [address, address.saturating_sub(GRANULE)].map(shard_of);
+        let search =
+            |shard: usize| self.hashed[shard].with(busy, |it| it.iter().copied().find(is_owner));
+        self.get_hashed(busy, address)
+            .or_else(|| near.into_iter().chain(0..SHARDS).find_map(search))
     }
 
+    /// It grows when a span is added.
     pub fn shard_count(&self) -> usize {
-        SHARDS
+        SHARDS + self.spans.id_end()
     }
 
-    pub fn visit_shard(&self, shard: usize, visit: impl FnMut(&Record)) {
-        locked!(&self.shards[shard], shard => shard.records.iter().for_each(visit));
+    /// Visits a shard's records, whose blocks stay mapped meanwhile. `with_freed` adds those of freed
+    /// blocks that are still kept.
+    pub fn visit_shard(
+        &self,
+        busy: &Busy,
+        shard: usize,
+        with_freed: bool,
+        visit: &mut dyn FnMut(&Record),
+    ) {
+        match self.hashed.get(shard) {
+            Some(shard) => {
+                shard.with(busy, |it| _ = (it.len() != 0).then(|| it.iter().for_each(visit)))
+            }
+            None => self.spans.visit(busy, shard - SHARDS, with_freed, visit),
+        }
     }
 
-    pub fn totals(&self) -> Totals {
-        self.shards.iter().fold(Totals::default(), |sum, it| {
-            locked!(it, shard => Totals {
-                live_bytes: sum.live_bytes + (shard.live >> COUNT_BITS),
-                live_blocks: sum.live_blocks + shard.live % (1 << COUNT_BITS),
-                bytes: sum.bytes.wrapping_add(shard.allocated_bytes),
-                blocks: sum.blocks + shard.allocated_blocks,
-            })
-        })
+    pub fn visit(&self, busy: &Busy, mut visit: impl FnMut(&Record)) {
+        (0..self.shard_count()).for_each(|shard| self.visit_shard(busy, shard, false, &mut visit));
     }
 
-    pub fn len(&self) -> usize {
-        self.shards.iter().map(|it| locked!(it, shard => shard.records.len())).sum()
+    /// The most records that there can be until some thread takes a lock.
+    pub fn most_records(&self, busy: &Busy) -> usize {
+        let mut count = self.hashed.iter().map(|shard| shard.with(busy, |it| it.len())).sum();
+        self.spans.visit_spans(busy, |span| count += span.used());
+        count
     }
 
     /// Notes that the table no longer matches the heap, for good.
@@ -220,50 +211,69 @@ impl Table {
 }
 
 pub fn locks() -> impl Iterator<Item = &'static RawLock> {
-    let shards = TABLE.shards.iter().map(|shard| &shard.lock);
-    [RawLock::of(&REGIONS)].into_iter().chain(shards)
+    let shards = TABLE.hashed.iter().map(|shard| &shard.lock);
+    [RawLock::of(&REGIONS)].into_iter().chain(shards).chain([RawLock::of(&TABLE.spans.places)])
 }
 
 #[cfg(test)]
 mod tests {
-    use std::alloc::Layout;
     use std::collections::BTreeMap;
 
     use super::*;
     use crate::stack::StackId;
-    use crate::thread::AllocId;
+    use crate::sys::placed;
+    use crate::thread::{self, AllocId};
 
     #[test]
-    fn behaves_like_a_map() {
+    fn both_kinds_of_shard_behave_like_a_map() {
         static TABLE: Table = Table::new();
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut model = BTreeMap::new();
+        let (busy, mut random) = (&thread::local().enter_busy(), fastrand::Rng::with_seed(1));
+        let mut starts = Vec::from_iter((1..4).map(|n: usize| n << 28));
+        // The heap's own tests use the start of these addresses.
+        let unused = placed::unused_addresses();
+        if TABLE.spans.configure(unused.end - unused.len() / 64..unused.end) {
+            // SAFETY: there is a span.
+            let span = unsafe { TABLE.spans.get(TABLE.spans.map(busy, 128, 1 << 20).unwrap()) };
+            span.set_used(3000);
+            starts.push(span.row(0).slot(0, 128).start);
+        }
+        let mut model = BTreeMap::<usize, Record>::new();
         for step in 0..30_000 {
-            let address = (random.usize(1..5) << 28) + random.usize(..3000) * 64;
-            if let Some(expected) = model.remove(&address) {
-                assert_eq!(TABLE.remove(address), Some(expected));
-                assert_eq!(TABLE.remove(address), None);
-                continue;
-            }
-            let layout =
-                Layout::from_size_align(random.usize(1..64), 1 << random.u32(..7)).unwrap();
-            let stack = StackId::from_low_bits(random.u64(..));
-            let id = AllocId { range: step, offset: random.u32(..) };
-            let record = Record::new(address, layout, Flags::CHECKED, stack, id).unwrap();
-            assert_eq!((record.address(), record.layout()), (address, layout));
-            assert_eq!((record.flags(), record.stack()), (Flags::CHECKED, stack));
-            // SAFETY: no scan reads this table.
-            assert!(unsafe { TABLE.insert(record) });
-            model.insert(address, record);
-            if step % 100 == 0 {
-                TABLE.trim(address..address + 1);
-                assert_eq!(TABLE.containing(record.range().end - 1), Some(record));
+            let start = starts[random.usize(..starts.len())] + random.usize(..3000) * 128;
+            let slot = TABLE.spans.slot_at(start);
+            // SAFETY: the span stays, and no scan reads this table.
+            unsafe {
+                if let Some(expected) = model.remove(&start) {
+                    let removed =
+                        [1, 0, 0].map(|past| TABLE.remove(busy, slot, expected.address() + past));
+                    assert_eq!(removed, [None, Some(expected), None]);
+                    assert_eq!(TABLE.last_in_slot(busy, start), slot.exists().then_some(expected));
+                    continue;
+                }
+                let (size, align) = (random.usize(1..56), 1 << random.u32(..7));
+                let flags =
+                    Flags::CHECKED | [Flags::NONE, Flags::FRONT, Flags::TOKEN][random.usize(..3)];
+                let (address, stack) =
+                    (start + flags.front(align), StackId::from_low_bits(random.u64(..)));
+                let id = AllocId { range: step, offset: random.u32(..) };
+                let mut record = Record::pack(address, size, align, flags, stack, id);
+                assert_eq!((record.range(), record.align()), (address..address + size, align));
+                assert_eq!((record.flags(), record.stack()), (flags, stack));
+                assert!(TABLE.insert(busy, slot, &record));
+                if step % 100 == 0 {
+                    TABLE.add_flags(busy, &record, Flags::IGNORED);
+                    record.add_flags(Flags::IGNORED);
+                    assert_eq!(TABLE.containing(busy, record.range().end), Some(record));
+                }
+                model.insert(start, record);
             }
         }
         let mut listed = BTreeMap::new();
-        TABLE.visit(|record| assert!(listed.insert(record.address(), *record).is_none()));
+        TABLE.visit(busy, |record| {
+            assert!(listed.insert(record.address() & !127, *record).is_none())
+        });
         assert_eq!(listed, model);
-        assert_eq!(TABLE.len(), model.len());
-        assert_eq!(TABLE.containing(16), None);
+        assert!(TABLE.most_records(busy) >= model.len());
+        assert_eq!(TABLE.containing(busy, 16), None);
     }
 }

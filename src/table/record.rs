@@ -19,12 +19,34 @@ impl Flags {
     pub const CHECKED: Self = Self(1 << 8);
     /// A check has reported it.
     pub const REPORTED: Self = Self(1 << 9);
-    /// It lies at an address that no earlier block has had.
-    pub const FRESH: Self = Self(1 << 10);
-    /// It has pages of its own, and ends against an inaccessible one.
-    pub const PAGED: Self = Self(1 << 11);
-    /// It came from C's `malloc`, and is a plain chunk of glibc's, with no redzone.
+    /// It has a mapping of its own.
+    pub const MAPPED: Self = Self(1 << 10);
+    /// That mapping ends with an inaccessible page, against which the block lies.
+    pub const GUARDED: Self = Self(1 << 11);
+    /// It came from C's `malloc`.
     pub const FROM_C: Self = Self(1 << 12);
+    /// It has 16 bytes of padding in front.
+    pub const FRONT: Self = Self(1 << 13);
+    /// It has 32, which hold the address of a wrapped allocator's chunk.
+    pub const TOKEN: Self = Self(1 << 14);
+    /// A span keeps the record of a freed block until the slot is used again.
+    pub(super) const FREED: Self = Self(1 << 15);
+
+    /// How many bytes lie before a block with this alignment.
+    #[inline(always)]
+    pub fn front(self, align: usize) -> usize {
+        (self.0 as usize >> 9 & 0x30).wrapping_add(align).wrapping_sub(1) & align.wrapping_neg()
+    }
+
+    #[inline(always)]
+    pub const fn bits(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline(always)]
+    pub const fn from_bits(bits: usize) -> Self {
+        Self(bits as u16 & !(ALIGN_MASK as u16))
+    }
 
     #[inline(always)]
     pub fn any(self, of: Self) -> bool {
@@ -34,6 +56,11 @@ impl Flags {
     #[inline(always)]
     pub fn when(self, condition: bool) -> Self {
         Self(self.0 * condition as u16)
+    }
+
+    #[inline(always)]
+    pub fn without(self, these: Self) -> Self {
+        Self(self.0 & !these.0)
     }
 
     #[inline(always)]
@@ -51,6 +78,8 @@ impl BitOr for Flags {
     }
 }
 
+/// Blocks that start in one region of this many bits share a shard.
+pub const REGION_BITS: u32 = 16;
 const ALIGN_MASK: u64 = (1 << 6) - 1;
 const ADDRESS_SHIFT: u32 = 16;
 const SIZE_SHIFT: u32 = StackId::BITS;
@@ -66,23 +95,6 @@ pub struct Record {
 const _: () = assert!(size_of::<Record>() == 24);
 
 impl Record {
-    /// Fails for an address of more than 48 bits or a size of a tebibyte or more.
-    #[inline(always)]
-    pub fn new(
-        address: usize,
-        layout: Layout,
-        flags: Flags,
-        stack: StackId,
-        id: AllocId,
-    ) -> Option<Self> {
-        let fits = Self::can_hold(address, layout.size());
-        if fits {
-            Some(Self::pack(address, layout.size(), layout.align(), flags, stack, id))
-        } else {
-            None
-        }
-    }
-
     /// The result is of use only if it [can hold](Self::can_hold) the block. `align` is a layout's.
     #[inline(always)]
     pub fn pack(
@@ -102,11 +114,26 @@ impl Record {
         }
     }
 
-    /// Whether it has no flag, and this layout.
+    /// All but the address and the id, as a span keeps it. The size is less than 16 MiB.
     #[inline(always)]
-    pub fn is_plain(&self, size: usize, align: usize) -> bool {
-        self.address_flags_align as u16 == align.trailing_zeros() as u16
-            && self.size_stack >> SIZE_SHIFT == size as u64
+    pub(super) fn summary(&self) -> u64 {
+        self.size_stack << ADDRESS_SHIFT | self.address_flags_align as u16 as u64
+    }
+
+    #[inline(always)]
+    pub(super) fn id_bits(&self) -> u64 {
+        (self.id.offset as u64) << 32 | self.id.range as u64
+    }
+
+    /// The record of the block in the slot that starts at `slot`.
+    #[inline(always)]
+    pub(super) fn in_slot(slot: usize, summary: u64, id: u64) -> Self {
+        let address = slot + Flags(summary as u16).front(1 << (summary & ALIGN_MASK));
+        Self {
+            address_flags_align: (address as u64) << ADDRESS_SHIFT | summary as u16 as u64,
+            size_stack: summary >> ADDRESS_SHIFT,
+            id: AllocId { range: id as u32, offset: (id >> 32) as u32 },
+        }
     }
 
     /// Makes its address 0, which no block has.
@@ -122,11 +149,7 @@ impl Record {
 
     #[inline(always)]
     pub fn words(&self) -> [u64; 3] {
-        [
-            self.address_flags_align,
-            self.size_stack,
-            (self.id.offset as u64) << 32 | self.id.range as u64,
-        ]
+        [self.address_flags_align, self.size_stack, self.id_bits()]
     }
 
     /// Fails for words that are no record's, such as zeros.
@@ -138,11 +161,6 @@ impl Record {
         };
         (record.address() != 0 && Layout::from_size_align(record.size(), record.align()).is_ok())
             .then_some(record)
-    }
-
-    #[inline(always)]
-    pub fn has_layout(&self, layout: Layout) -> bool {
-        self.size() == layout.size() && self.align() == layout.align()
     }
 
     #[inline(always)]
@@ -160,7 +178,6 @@ impl Record {
         1 << (self.address_flags_align & ALIGN_MASK)
     }
 
-    #[inline(always)]
     pub fn layout(&self) -> Layout {
         Layout::from_size_align(self.size(), self.align()).unwrap_or(Layout::new::<()>())
     }
@@ -182,4 +199,10 @@ impl Record {
     pub fn add_flags(&mut self, flags: Flags) {
         self.address_flags_align |= u64::from(flags.0);
     }
+}
+
+/// A block of one byte with this address and id.
+#[cfg(test)]
+pub fn sample(address: usize, id: AllocId) -> Record {
+    Record::pack(address, 1, 1, Flags::NONE, StackId::NONE, id)
 }

@@ -7,7 +7,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::ThreadLabel;
+use super::label::ThreadLabel;
+use super::local::Busy;
 use crate::base::{List, Mutex, OutOfMemory, Rank, Words, mutex};
 use crate::sys::Word;
 
@@ -60,7 +61,7 @@ impl AllocId {
     /// The id of the tracker's own blocks.
     pub const NONE: Self = Self { range: u32::MAX, offset: 0 };
 
-    pub fn origin(self) -> Origin {
+    pub fn origin(self, _: &Busy) -> Origin {
         self.origin_in(&ID_RANGES.lock().ranges)
     }
 
@@ -235,14 +236,15 @@ pub fn has_heap_errors(check: CheckId) -> bool {
     ID_RANGES.lock().checks[check.0 as usize].as_ref().is_some_and(|check| check.has_heap_errors)
 }
 
-/// The serials of the threads that have live blocks under `check`, in order.
-pub fn check_threads(check: CheckId) -> Result<List<u32>, OutOfMemory> {
+/// The serials of the threads that have run under `check`, in order. It may list `only_with_blocks` that
+/// are still live.
+pub fn check_threads(check: CheckId, only_with_blocks: bool) -> Result<List<u32>, OutOfMemory> {
     let ranges = ID_RANGES.lock();
     let mut serials = List::new();
     for &range in ranges.checks[check.0 as usize].iter().flat_map(|check| check.ranges.iter()) {
         let serial = ranges.ranges[range as usize].first.thread.serial;
         let is_live = LIVE.get(range as usize).is_some_and(|live| live.load(Relaxed) != 0);
-        if is_live && serials.last() != Some(&serial) {
+        if (is_live || !only_with_blocks) && serials.last() != Some(&serial) {
             serials.push(serial)?;
         }
     }

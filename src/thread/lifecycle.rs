@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::local::{local, release_local};
 use super::{
-    AllocId, HOOKS, ID_RANGES, Local, MayAllocate, Mode, Origin, ThreadEntry, ThreadLabel, registry,
+    AllocId, Busy, HOOKS, ID_RANGES, Local, MayAllocate, Mode, Origin, ThreadEntry, ThreadLabel,
+    registry,
 };
 use crate::base::{self, Cell};
 use crate::sys;
@@ -86,15 +87,15 @@ impl Local {
     }
 
     /// While std starts a thread, it frees a block of the spawner's. From that block's id the
-    /// thread inherits its check and its label. The mode is `Busy`.
-    pub fn inherit(&self, freed: AllocId) {
+    /// thread inherits its check and its label.
+    pub fn inherit(&self, busy: &Busy, freed: AllocId) {
         self.register();
         if !matches!(self.identity.phase.get(), Phase::Starting { .. })
             || self.identity.spawner.get().is_some()
         {
             return;
         }
-        let Origin { thread: spawner, ordinal, .. } = freed.origin();
+        let Origin { thread: spawner, ordinal, .. } = freed.origin(busy);
         if ordinal != 0 {
             self.identity.spawner.set(Some(spawner.serial));
             self.identity.label.set(spawner.child(self.serial(), ordinal));
@@ -166,9 +167,8 @@ impl Local {
 
     #[inline(never)]
     fn retire(&self) {
-        self.busy(|| {
+        self.busy(|_| {
             self.identity.phase.set(Phase::Ended);
-            self.bytes.publish();
             self.ids.limit.set(self.ids.next.get().offset);
             ID_RANGES.lock().close(self.ids.next.get().range);
             let tombstone = if sys::stack_holds_thread_locals() {
@@ -234,7 +234,7 @@ pub fn spawn_helper(_: &MayAllocate, work: impl FnOnce(&MayAllocate) + Send + 's
         let local = local();
         local.identity.phase.set(Phase::Running);
         local.identity.started_by_std.set(true);
-        local.busy(|| local.add_to_registry());
+        local.busy(|_| local.add_to_registry());
         local.mode.set(Mode::Internal);
     }
     sys::spawn(prepare, Box::new(|| super::internally(work)))

@@ -2,16 +2,12 @@
 
 use std::marker::PhantomData;
 
-use super::byte_counter::ByteCounter;
 use super::lifecycle::Identity;
 use super::numbering::IdCursor;
 use super::sampler::Sampler;
 use super::side_stack::StackState;
 use crate::base::{self, Cell};
 use crate::sys;
-
-/// How many bytes of fresh addresses a thread gets when it starts, and again with each check.
-pub const FRESH_CREDIT: usize = 1 << 20;
 
 per_thread!(local, release_local: Local = Local::new());
 
@@ -32,7 +28,6 @@ pub struct Local {
     pub(super) identity: Identity,
     pub(super) ids: IdCursor,
     pub sampler: Sampler,
-    pub bytes: ByteCounter,
     pub heap: HeapState,
     pub start: StartState,
 }
@@ -45,13 +40,16 @@ pub struct HeapState {
     inner_calls: Cell<u32>,
     /// Whether it is resizing a block, which has no record meanwhile.
     pub is_in_realloc: Cell<bool>,
-    pub frees: Cell<u64>,
+    /// How many records it has put in its ring of freed blocks.
+    pub remembered: Cell<usize>,
     /// Which quarantine it uses.
     pub quarantine: Cell<usize>,
     /// Allocations since the last one that got a guard page.
-    pub unpaged_run: Cell<u64>,
-    /// While some is left, the thread's blocks get fresh addresses outside checks too.
-    pub fresh_credit: Cell<usize>,
+    pub unguarded_run: Cell<u64>,
+    /// The address of its cache of slots, or 0.
+    pub cache: Cell<usize>,
+    /// Whether it has ended, and so keeps a cache only for the length of a call.
+    pub has_ended: Cell<bool>,
 }
 
 /// What the start of the tracker needs to tell its own allocations from the program's.
@@ -70,15 +68,15 @@ impl Local {
             identity: Identity::new(),
             ids: IdCursor::new(),
             sampler: Sampler::new(),
-            bytes: ByteCounter::new(),
             heap: HeapState {
                 is_ignoring: Cell::new(false),
                 inner_calls: Cell::new(0),
                 is_in_realloc: Cell::new(false),
-                frees: Cell::new(0),
+                remembered: Cell::new(0),
                 quarantine: Cell::new(0),
-                unpaged_run: Cell::new(0),
-                fresh_credit: Cell::new(FRESH_CREDIT),
+                unguarded_run: Cell::new(0),
+                cache: Cell::new(0),
+                has_ended: Cell::new(false),
             },
             start: StartState {
                 is_starting_tracker: Cell::new(false),
@@ -106,11 +104,25 @@ impl Local {
         self.heap.inner_calls.get() != 0
     }
 
-    /// Runs `work`, which takes the tracker's locks. A signal handler that allocates meanwhile sees
-    /// the mode, and does not wait for those locks.
+    /// Runs `work`, which takes the tracker's locks.
     #[inline]
-    pub fn busy<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.in_mode(Mode::Busy, work)
+    pub fn busy<T>(&self, work: impl FnOnce(&Busy) -> T) -> T {
+        self.in_mode(Mode::Busy, || work(&Busy::vouched_for()))
+    }
+
+    /// The same with no closure, for the allocator's own path. [`Self::leave_busy`] has to follow.
+    #[inline(always)]
+    pub fn enter_busy(&self) -> Busy {
+        let before = self.mode.get();
+        self.mode.set(Mode::Busy);
+        sys::order_for_the_compiler();
+        Busy { before, is_per_thread: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn leave_busy(&self, busy: Busy) {
+        sys::order_for_the_compiler();
+        self.mode.set(busy.before);
     }
 
     fn in_mode<T>(&self, mode: Mode, work: impl FnOnce() -> T) -> T {
@@ -123,6 +135,22 @@ impl Local {
         }
         let _restore = Restore(&self.mode, self.mode.replace(mode));
         work()
+    }
+}
+
+/// Shows that the thread may hold a lock. A signal handler that allocates meanwhile sees the mode
+/// `Busy`, and does not wait for one.
+#[must_use]
+pub struct Busy {
+    pub before: Mode,
+    is_per_thread: PhantomData<*const ()>,
+}
+
+impl Busy {
+    /// For a caller that is in that mode already, or that has deferred signals.
+    #[inline(always)]
+    pub const fn vouched_for() -> Self {
+        Self { before: Mode::Busy, is_per_thread: PhantomData }
     }
 }
 

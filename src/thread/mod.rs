@@ -1,6 +1,6 @@
 //! Each thread's own state: its mode, its stacks, its name, its allocation numbers and its check.
 
-mod byte_counter;
+mod ending;
 mod id_ranges;
 mod label;
 mod lifecycle;
@@ -13,16 +13,16 @@ mod side_stack;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-pub use byte_counter::Tally;
+pub use ending::wait_for_ending_threads;
 pub use id_ranges::{
     AllocId, CheckId, ID_RANGES, IdRangesCopy, Origin, advance_epoch, check_threads,
     count_allocation, count_free, disown_earlier_blocks, first_own_epoch, has_heap_errors,
 };
 pub use label::{ThreadLabel, is_known_name};
 pub use lifecycle::{end_thread, spawn_helper};
-pub use local::{FRESH_CREDIT, Local, MayAllocate, Mode, internally, local};
+pub use local::{Busy, Local, MayAllocate, Mode, internally, local};
 pub use registry::{
-    ThreadEntry, forget_other_threads, has_user_threads, is_running, known_threads,
+    ThreadEntry, forget_other_threads, has_had_others, has_user_threads, is_running, known_threads,
 };
 pub use side_stack::{StackState, on_new_stack, on_side_stack, on_side_stack_in_debug, with_room};
 
@@ -39,7 +39,7 @@ pub struct Hooks {
     /// It is called now and then from an allocation, and at the first one after a fork.
     pub before_new_ids: fn(),
     /// Takes one step towards freeing the id ranges that no block refers to.
-    pub sweep: fn(),
+    pub sweep: fn(&Busy),
 }
 
 static HOOKS: OnceLock<&Hooks> = OnceLock::new();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::id_ranges::{self, IdRanges};
 use super::lifecycle::Phase;
-use super::{AllocId, CheckId, FRESH_CREDIT, HOOKS, ID_RANGES, Local, Mode, Origin};
+use super::{AllocId, Busy, CheckId, HOOKS, ID_RANGES, Local, Origin};
 use crate::base::{Cell, OutOfMemory};
 
 /// One shared counter would be a contended cache line, so threads take numbers in batches. Batches
@@ -48,11 +48,9 @@ impl Local {
         self.ids.is_checked.get()
     }
 
-    /// Numbers an allocation, and counts it if it is under a check. The mode is `Busy`. If there is no
-    /// memory, the number is 0.
+    /// Numbers an allocation, and counts it if it is under a check. If there is no memory, the number is 0.
     #[inline(always)]
-    pub fn next_id(&self) -> (AllocId, u64) {
-        invariant!(self.mode.get() == Mode::Busy, "an id is taken outside the mode Busy");
+    pub fn next_id(&self, _: &Busy) -> (AllocId, u64) {
         let is_spent = self.ids.next.get().offset == self.ids.limit.get()
             || self.ids.epoch.get() != id_ranges::epoch();
         if is_spent && super::on_side_stack(|| self.renew()).is_err() {
@@ -144,15 +142,14 @@ impl Local {
         let wants_sweep = ranges.wants_sweep();
         drop(ranges);
         if let Some(hooks) = HOOKS.get().filter(|_| wants_sweep && phase != Phase::Ended) {
-            super::on_side_stack(hooks.sweep);
+            super::on_side_stack(|| (hooks.sweep)(&Busy::vouched_for()));
         }
         Ok(check)
     }
 
     /// Makes a new check the owner of what this thread, and those that it spawns, allocate.
     pub fn begin_check(&self) -> Result<CheckId, OutOfMemory> {
-        self.heap.fresh_credit.set(FRESH_CREDIT);
-        self.busy(|| {
+        self.busy(|_| {
             self.register();
             if matches!(self.identity.phase.get(), Phase::Starting { .. }) {
                 self.finish_starting();
@@ -167,12 +164,12 @@ impl Local {
     /// Notes a heap error against this thread's check, if it has one.
     pub fn fail_check(&self) {
         if self.identity.phase.get() != Phase::Ended {
-            self.busy(|| ID_RANGES.lock().fail_check_of(self.ids.next.get()));
+            self.busy(|_| ID_RANGES.lock().fail_check_of(self.ids.next.get()));
         }
     }
 
     pub fn end_check(&self, check: CheckId) {
-        self.busy(|| {
+        self.busy(|_| {
             ID_RANGES.lock().end_check(check);
             let _ = self.open_range(self.next_number(), |_, outer| Ok(outer));
         });
@@ -189,7 +186,7 @@ fn ids_give_back_each_allocations_number_ordinal_and_check() {
                 0 => checks.push(local.begin_check().unwrap()),
                 1 if checks.len() > 1 => local.end_check(checks.pop().unwrap()),
                 2 => _ = super::advance_epoch(),
-                _ => made.push((local.busy(|| local.next_id()), checks.len())),
+                _ => made.push((local.busy(|busy| local.next_id(busy)), checks.len())),
             }
             // A block passes to the check around its own when that ends.
             made.iter_mut()
@@ -198,7 +195,7 @@ fn ids_give_back_each_allocations_number_ordinal_and_check() {
                 .for_each(|made| made.1 = checks.len());
         }
         for (ordinal, &((id, number), depth)) in (1..).zip(&made) {
-            let origin = id.origin();
+            let origin = local.busy(|busy| id.origin(busy));
             assert_eq!(
                 (origin.number, origin.ordinal, origin.check),
                 (number, ordinal, Some(checks[depth - 1]))

@@ -98,3 +98,9 @@ pub fn forget_other_threads() -> bool {
 pub fn has_user_threads() -> bool {
     THREADS.lock().running.iter().any(|entry| !entry.is_helper())
 }
+
+/// Whether the program has, or has had, more than one thread.
+pub fn has_had_others() -> bool {
+    let threads = THREADS.lock();
+    threads.running.iter().chain(&*threads.ended).filter(|entry| !entry.is_helper()).count() > 1
+}

@@ -39,6 +39,8 @@ pub struct StackState {
     /// since such a stack may be a block.
     roomy_pages: [Cell<usize>; 16],
     switch: Cell<Option<Switch>>,
+    /// The shape of the last stack that was captured, from which the next one's is guessed.
+    pub last_shape: Cell<usize>,
 }
 
 impl StackState {
@@ -48,6 +50,7 @@ impl StackState {
             roomy: Cell::new((0, 0)),
             roomy_pages: [const { Cell::new(0) }; 16],
             switch: Cell::new(None),
+            last_shape: Cell::new(0),
         }
     }
 

@@ -19,8 +19,10 @@ pub const TESTS: &[Test] = &[
     test!(the_c_librarys_own_blocks_are_no_leaks),
     test!(failures_are_glibcs),
     test!(errors_across_the_boundary_are_named),
-    test!(a_library_that_frees_behind_our_back_gets_no_verdict, Native, Tool("cc", "--version")),
-    test!(a_block_that_was_allocated_behind_our_back_is_unharmed, Native, Tool("cc", "--version")),
+    test!(a_deep_bound_library_shares_our_heap, Native, Tool("cc", "--version")),
+    test!(a_block_that_glibc_made_goes_back_to_glibc),
+    test!(the_family_behaves_as_its_manual_says),
+    test!(a_dangling_pointer_hides_no_block_of_cs),
     test!(malloc_and_free_are_no_cancellation_points, Native, Tool("cc", "--version")),
     test!(a_site_in_cpp_has_its_name_and_its_rust_caller, Native, Tool("c++", "--version")),
 ];
@@ -108,6 +110,13 @@ fn errors_across_the_boundary_are_named() {
     .says("attempting double-free")
     .says("5000-byte region")
     .exits(23);
+    run(|| unsafe {
+        let block = black_box(libc::malloc(10)).cast::<u8>();
+        block.add(10).write_volatile(0);
+        libc::free(black_box(block).cast());
+    })
+    .says("0 bytes after 10-byte region")
+    .exits(23);
     run(|| unsafe { libc::free(black_box(CString::from(c"text").into_raw()).cast()) })
         .says("alloc-dealloc-mismatch .*: a block from Rust was given to C's free")
         .never_says("LeakSanitizer")
@@ -142,37 +151,91 @@ fn open(flags: i32) -> (*mut c_void, extern "C" fn(*mut c_void)) {
     }
 }
 
-fn a_library_that_frees_behind_our_back_gets_no_verdict() {
-    let source = "#include <stdlib.h>\nvoid work(void *block) { free(block); }";
+fn a_deep_bound_library_shares_our_heap() {
+    let source = "#include <stdlib.h>\n#include <string.h>\n\
+                  __attribute__((constructor)) static void start(void) { free(strdup(\"text\")); }\
+                  void work(void *block) { free(realloc(block, 5000)); void *volatile lost = malloc(11); }";
     with_library("cc", "c", source, || {
         on_a_thread(|| unsafe {
-            let (library, work) = open(libc::RTLD_DEEPBIND);
-            [700, 3000, 1 << 20].into_iter().for_each(|size| work(libc::malloc(size)));
-            libc::dlclose(library);
+            let work = open(libc::RTLD_DEEPBIND).1;
+            [700, 3000, 40 << 20].into_iter().for_each(|size| work(libc::malloc(size)));
+            // This is how Python's `ctypes` finds it.
+            let free =
+                libc::dlsym(libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_NOW), c"free".as_ptr());
+            std::mem::transmute::<*mut c_void, extern "C" fn(*mut c_void)>(free)(libc::malloc(7));
         });
     })
-    .says("incomplete: .*RTLD_DEEPBIND")
-    .exits(0);
+    .leaks(33, 3);
 }
 
-fn a_block_that_was_allocated_behind_our_back_is_unharmed() {
-    let source = "#include <stdlib.h>\n#include <string.h>\n\
-                  void work(void **block) { if (*block) free(*block); *block = memset(malloc(1000), 7, 1000); }";
-    /// The library's block takes the place of one that it, or else the program, has freed.
-    fn replace(is_freed_first: bool) {
-        let work = open(libc::RTLD_DEEPBIND).1;
-        unsafe {
-            let old = black_box(libc::malloc(980));
-            let mut block = if is_freed_first { (libc::free(old), null_mut()).1 } else { old };
-            work((&raw mut block).cast());
-            assert_eq!(block, old);
-            let grown = libc::realloc(block, 2000);
-            assert_eq!(*grown.cast::<[u8; 1000]>(), [7; 1000]);
-            libc::free(grown);
-        }
+fn a_block_that_glibc_made_goes_back_to_glibc() {
+    unsafe extern "C" {
+        fn __libc_malloc(size: usize) -> *mut c_void;
     }
-    with_library("cc", "c", source, || replace(false)).exits(0);
-    with_library("cc", "c", source, || replace(true)).exits(0);
+    run(|| unsafe {
+        let block = __libc_malloc(1000).cast::<[u8; 1000]>();
+        block.write([7; 1000]);
+        assert!(libc::malloc_usable_size(block.cast()) >= 1000);
+        let grown = libc::realloc(block.cast(), 2000);
+        assert_eq!(*grown.cast::<[u8; 1000]>(), [7; 1000]);
+        libc::free(grown);
+    })
+    .runs_clean();
+}
+
+fn the_family_behaves_as_its_manual_says() {
+    unsafe extern "C" {
+        fn valloc(size: usize) -> *mut c_void;
+        fn pvalloc(size: usize) -> *mut c_void;
+    }
+    run(|| unsafe {
+        let (errno, page) = (libc::__errno_location(), libc::sysconf(libc::_SC_PAGESIZE) as usize);
+        errno.write(libc::EDOM);
+        let blocks = black_box([
+            (libc::malloc(0), 0, 16),
+            (libc::malloc(0), 0, 16),
+            (libc::realloc(null_mut(), 1), 1, 16),
+            (libc::memalign(black_box(48), 5), 5, 64),
+            (libc::aligned_alloc(1 << 21, 9), 9, 1 << 21),
+            (valloc(3), 3, page),
+            (pvalloc(3), page, page),
+            (libc::calloc(40, 1 << 20), 40 << 20, 16),
+        ]);
+        assert_ne!(blocks[0].0, blocks[1].0);
+        for (block, size, align) in blocks {
+            assert_eq!(
+                (block.is_null(), block.addr() % align, libc::malloc_usable_size(block)),
+                (false, 0, size)
+            );
+            libc::free(block);
+        }
+        assert_eq!(libc::posix_memalign(&mut null_mut(), 64, black_box(1 << 60)), libc::ENOMEM);
+        assert_eq!((errno.read_volatile(), libc::malloc_usable_size(null_mut())), (libc::EDOM, 0));
+
+        let (mut blocks, before) = ([null_mut(); 2000], libc::mallinfo2());
+        blocks.fill_with(|| black_box(libc::malloc(5000)));
+        let full = libc::mallinfo2();
+        assert!(
+            (full.uordblks - before.uordblks).abs_diff(10_000_000) < 10_000
+                && full.arena >= full.uordblks
+        );
+        assert_eq!(libc::mallinfo().uordblks as usize, full.uordblks);
+        blocks.into_iter().for_each(|block| libc::free(block));
+        assert_eq!(libc::malloc_trim(0), 1);
+        assert!(libc::mallinfo2().arena < before.arena + (1 << 20));
+    })
+    .runs_clean();
+}
+
+fn a_dangling_pointer_hides_no_block_of_cs() {
+    static DANGLING: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    run(|| {
+        on_a_thread(|| unsafe {
+            libc::free(*black_box(&DANGLING).get_or_init(|| libc::malloc(13) as usize) as _);
+            duplicate();
+        });
+    })
+    .leaks(13, 1);
 }
 
 fn malloc_and_free_are_no_cancellation_points() {

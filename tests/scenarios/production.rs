@@ -38,7 +38,7 @@ fn estimates_follow_reallocs_and_frees_on_other_threads() {
 }
 
 fn a_verdict_is_incomplete_and_never_clean() {
-    run_with("record_all=0", leak_once).runs_clean();
+    run_with("record_all=0", leak_once).says("incomplete: .*record_all=0").exits(0);
     run_with("record_all=0", || {
         assert!(leakhound::is_active() && !leakhound::find_leaks(|| {}).1.is_complete());
         assert!(leakhound::leaks().incomplete_reason().unwrap().contains("record_all=0"));

@@ -214,7 +214,7 @@ fn a_handler_exits_from_inside_the_allocator() {
 fn a_thread_that_answers_late_is_waited_for() {
     let program = Program::new(|| {
         let mask =
-            |how| _ = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &u64::MAX, 0, 8) };
+            |how: i32| _ = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &u64::MAX, 0, 8) };
         let (is_deaf, when_deaf) = std::sync::mpsc::channel();
         leak_once();
         crate::harness::spawn_known(move || {

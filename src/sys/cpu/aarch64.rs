@@ -13,6 +13,23 @@ pub unsafe fn load_word(address: usize) -> usize {
     word
 }
 
+#[inline(always)]
+pub unsafe fn load_short(address: usize) -> usize {
+    let value;
+    // SAFETY: the caller promises that the load cannot fault.
+    unsafe {
+        asm!("ldarh {:w}, [{}]", lateout(reg) value, in(reg) address, options(nostack, preserves_flags))
+    };
+    value
+}
+
+#[inline(always)]
+pub fn opaque(mut value: usize) -> usize {
+    // SAFETY: it does nothing.
+    unsafe { asm!("/* {} */", inout(reg) value, options(nostack, preserves_flags)) };
+    value
+}
+
 /// The CPU ignores a pointer's top byte, so programs and allocators keep tags there.
 #[inline(always)]
 pub fn untagged(pointer: usize) -> usize {
@@ -45,23 +62,19 @@ pub fn registers(frame_pointer: &mut usize) -> (usize, usize) {
 }
 
 #[inline(always)]
-pub unsafe fn skip_matching_probes(
-    probes: usize,
-    mut range: Range<usize>,
-    stack: usize,
-    last: usize,
-) -> usize {
-    while range.start < range.end {
-        // SAFETY: the caller vouches for the range.
-        let probe = unsafe { load_word(probes + 8 * range.start) };
-        let index = probe & 0xFFFF;
-        // SAFETY: and for the stack up to `last`.
-        if index > last || code_address(unsafe { load_word(stack + 8 * index) }) != probe >> 16 {
-            break;
+pub unsafe fn weigh_stack(mut probes: Range<usize>, stack: usize) -> usize {
+    let mut sum = 0_usize;
+    while probes.start < probes.end {
+        // SAFETY: the caller vouches for the probes, and for the words that they name.
+        unsafe {
+            let probe = load_word(probes.start);
+            sum = sum.wrapping_add(
+                probe.wrapping_mul(code_address(load_word(stack + 8 * (probe & 0xFFFF)))),
+            );
         }
-        range.start += 1;
+        probes.start += 8;
     }
-    range.start
+    sum
 }
 
 #[inline(always)]

@@ -16,10 +16,10 @@ cfg_if::cfg_if! {
 mod word;
 
 pub use cpu::{
-    clear_scratch_registers, code_address, is_under_valgrind, load_word, skip_matching_probes,
-    stack_pointer, untagged,
+    clear_scratch_registers, code_address, is_under_valgrind, load_short, load_word, opaque,
+    stack_pointer, untagged, weigh_stack,
 };
-pub use word::{Word, order_for_the_compiler, order_loads, store_relaxed};
+pub use word::{Word, add_alone, load_relaxed, order_for_the_compiler, store_relaxed};
 
 /// The number of one of Valgrind's client requests.
 #[allow(dead_code, reason = "some CPUs cannot ask")]

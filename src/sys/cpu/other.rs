@@ -18,13 +18,17 @@ pub fn registers(_: &mut usize) -> (usize, usize) {
     (0, 0)
 }
 
-pub unsafe fn skip_matching_probes(
-    _: usize,
-    range: std::ops::Range<usize>,
-    _: usize,
-    _: usize,
-) -> usize {
-    range.start
+pub unsafe fn load_short(address: usize) -> usize {
+    // SAFETY: as in `load_word`.
+    unsafe { std::ptr::with_exposed_provenance::<u16>(address).read_volatile().into() }
+}
+
+pub fn opaque(value: usize) -> usize {
+    value
+}
+
+pub unsafe fn weigh_stack(_: std::ops::Range<usize>, _: usize) -> usize {
+    0
 }
 
 pub fn clear_scratch_registers() {}

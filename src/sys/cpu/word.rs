@@ -8,7 +8,7 @@
     reason = "each build uses one half of the macro"
 )]
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering};
 
 /// Loads acquire, and stores release.
 #[derive(Debug, Default)]
@@ -62,12 +62,6 @@ impl Word {
     }
 }
 
-/// Keeps later loads after earlier ones.
-#[inline(always)]
-pub fn order_loads() {
-    in_debug!(("") => (), else std::sync::atomic::fence(Ordering::Acquire))
-}
-
 #[inline(always)]
 pub fn order_for_the_compiler() {
     in_debug!(("") => (), else std::sync::atomic::compiler_fence(Ordering::SeqCst))
@@ -76,4 +70,24 @@ pub fn order_for_the_compiler() {
 #[inline(always)]
 pub fn store_relaxed(word: &AtomicU64, value: u64) {
     in_debug!(("mov [{}], {}", in(reg) word, in(reg) value) => (), else word.store(value, Ordering::Relaxed))
+}
+
+/// Adds to a word that only this thread writes, and returns the sum.
+#[inline(always)]
+pub fn add_alone(word: &AtomicU64, value: u64) -> u64 {
+    let sum: u64;
+    in_debug!(
+        ("add {0}, [{1}]; mov [{1}], {0}", inout(reg) value => sum, in(reg) word) => sum,
+        else {
+            let sum = word.load(Ordering::Relaxed).wrapping_add(value);
+            word.store(sum, Ordering::Relaxed);
+            sum
+        }
+    )
+}
+
+#[inline(always)]
+pub fn load_relaxed(word: &AtomicI64) -> i64 {
+    let value: i64;
+    in_debug!(("mov {}, [{}]", lateout(reg) value, in(reg) word) => value, else word.load(Ordering::Relaxed))
 }

@@ -17,6 +17,28 @@ pub unsafe fn load_word(address: usize) -> usize {
     word
 }
 
+/// An atomic load of 16 bits.
+///
+/// # Safety
+/// They are mapped and aligned.
+#[inline(always)]
+pub unsafe fn load_short(address: usize) -> usize {
+    let value;
+    // SAFETY: the caller promises that the load cannot fault.
+    unsafe {
+        asm!("movzx {:e}, word ptr [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, preserves_flags))
+    };
+    value
+}
+
+/// Has the value in a register here, and keeps the optimiser from working it out anew later.
+#[inline(always)]
+pub fn opaque(mut value: usize) -> usize {
+    // SAFETY: it does nothing.
+    unsafe { asm!("/* {} */", inout(reg) value, options(nostack, preserves_flags)) };
+    value
+}
+
 /// The address in a data pointer.
 #[inline(always)]
 pub fn untagged(pointer: usize) -> usize {
@@ -48,45 +70,36 @@ pub fn registers(frame_pointer: &mut usize) -> (usize, usize) {
     (address, stack_pointer)
 }
 
-/// Goes through the words `range` of the array at `probes`, each of which is a value above a 16-bit
-/// index, while that word of `stack` has that value. Returns where it stopped, which may be early.
+/// Multiplies each of the `probes` with the word of `stack` that its low 16 bits give, and adds up.
 ///
 /// # Safety
-/// `range` is not empty and can be read, and so can `stack` up to its word `last`.
+/// `probes` are the addresses of a multiple of four words, and not empty. All those words can be read.
 #[inline(always)]
-pub unsafe fn skip_matching_probes(
-    probes: usize,
-    range: std::ops::Range<usize>,
-    stack: usize,
-    last: usize,
-) -> usize {
-    let mut at = range.start;
+pub unsafe fn weigh_stack(probes: std::ops::Range<usize>, stack: usize) -> usize {
+    let mut sum = 0;
     // SAFETY: it reads only what the caller has vouched for.
     unsafe {
         asm!(
             "2:",
-            "mov {probe}, [{probes} + 8 * {at}]",
+            ".irp n, 0, 8, 16, 24",
+            "mov {probe}, [{at} + \\n]",
             "movzx {index:e}, {probe:x}",
-            "shr {probe}, 16",
-            "cmp {index}, {last}",
-            "ja 3f",
-            "cmp {probe}, [{stack} + 8 * {index}]",
-            "jne 3f",
-            "inc {at}",
+            "imul {probe}, [{stack} + 8 * {index}]",
+            "add {sum}, {probe}",
+            ".endr",
+            "add {at}, 32",
             "cmp {at}, {end}",
             "jb 2b",
-            "3:",
-            probes = in(reg) probes,
-            end = in(reg) range.end,
+            at = inout(reg) probes.start => _,
+            end = in(reg) probes.end,
             stack = in(reg) stack,
-            last = in(reg) last,
-            at = inout(reg) at,
+            sum = inout(reg) sum,
             probe = out(reg) _,
             index = out(reg) _,
             options(nostack, readonly),
         );
     }
-    at
+    sum
 }
 
 /// The address of the top of the current stack.

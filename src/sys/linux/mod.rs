@@ -26,7 +26,7 @@ pub use maps::MemoryMap;
 pub use modules::{
     has_sanitizer, is_permanent_code, module_of, pin_own, program_thread_locals, visit_nearby_roots,
 };
-pub use procfs::{is_awake, is_traced};
+pub use procfs::{is_traced, progress_of};
 pub use reader::{Reader, is_readable};
 pub use sandbox::is_sandboxed;
 pub use switch::call_on_stack;
@@ -52,8 +52,6 @@ pub use super::unix::{
 pub struct HeldHeap(());
 
 pub const HAS_SCAN: bool = true;
-/// Whether a scan can leave out what the system's allocator has been given back.
-pub const KNOWS_FREE_CHUNKS: bool = cfg!(target_env = "gnu");
 /// glibc's bookkeeping points at chunk headers, which lie outside the blocks.
 pub const MALLOC_POINTS_AT_BLOCKS: bool = !cfg!(target_env = "gnu");
 

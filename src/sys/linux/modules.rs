@@ -55,7 +55,7 @@ impl Module<'_> {
         unsafe { std::slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) }
     }
 
-    fn parts(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+    pub fn parts(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
         let parts =
             self.headers().iter().filter(move |h| h.p_type == kind && h.p_flags & flags != 0);
         parts.map(|header| {

@@ -25,15 +25,18 @@ pub fn limit() -> usize {
     limit_on(libc::RLIMIT_AS).min(limit_on(libc::RLIMIT_DATA))
 }
 
-pub fn reserve(_: Range<usize>) -> bool {
-    true
+/// Maps zeroed `pages`, which start at a multiple of 64 KiB and may later grow to `room` bytes. Fails
+/// if any of them is taken.
+pub fn map(pages: Range<usize>, _room: usize) -> bool {
+    // SAFETY: there is no room to keep to.
+    unsafe { extend(pages) }
 }
 
-/// Maps zeroed `pages`. Fails if any of them is taken.
+/// Adds zeroed `pages` to a mapping. Fails if any of them is taken.
 ///
 /// # Safety
-/// They lie in a range from [`reserve`].
-pub unsafe fn commit(pages: Range<usize>) -> bool {
+/// They follow a mapping from [`map`], within its room.
+pub unsafe fn extend(pages: Range<usize>) -> bool {
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
     let error = errno().get();
     // SAFETY: without `MAP_FIXED` the address is a hint, so nothing is replaced.
@@ -47,8 +50,8 @@ pub unsafe fn commit(pages: Range<usize>) -> bool {
 }
 
 /// # Safety
-/// These pages are committed, and are not used again until they are committed anew.
-pub unsafe fn decommit(pages: Range<usize>) {
+/// These are the last pages of a mapping from [`map`], and are not used again.
+pub unsafe fn shorten(pages: Range<usize>) {
     let error = errno().get();
     // SAFETY: the caller gives them up.
     unsafe { libc::munmap(pages.start as *mut _, pages.len()) };
@@ -56,5 +59,8 @@ pub unsafe fn decommit(pages: Range<usize>) {
 }
 
 /// # Safety
-/// This starts a range from [`reserve`], in which nothing is committed.
-pub unsafe fn release(_: usize) {}
+/// This is a whole mapping from [`map`], and is not used again.
+pub unsafe fn unmap(pages: Range<usize>) {
+    // SAFETY: the caller gives them up.
+    unsafe { shorten(pages) }
+}

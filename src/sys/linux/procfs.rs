@@ -5,10 +5,10 @@
 use std::ffi::CStr;
 use std::io::Write;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use super::ThreadId;
-use crate::sys::Error;
-use crate::sys::List;
+use crate::sys::{Error, List, Progress};
 
 /// An open file. In a debug build, dropping a `File` makes one more system call, which a sandbox
 /// may forbid.
@@ -270,10 +270,20 @@ pub fn is_emulated() -> bool {
     }
 }
 
-/// Whether the thread is running or ready to, or may be for all that can be told.
-pub fn is_awake(id: ThreadId) -> bool {
-    let status = Tasks::open().and_then(|tasks| tasks.status(id));
-    status.map_or(true, |status| status.is_some_and(|status| status.state != State::Sleeping))
+pub fn progress_of(id: ThreadId) -> Progress {
+    match Tasks::open().and_then(|tasks| tasks.status(id)) {
+        Ok(None) => Progress::Gone,
+        Ok(Some(status)) if status.state != State::Sleeping => {
+            // This is the clock that `pthread_getcpuclockid` gives.
+            let (clock, mut time) = (!id << 3 | 6, [0_u64; 2]);
+            // SAFETY: the kernel writes the two words of a `timespec`.
+            match unsafe { libc::syscall(libc::SYS_clock_gettime, clock, &mut time) } {
+                0 => Progress::Awake(Duration::new(time[0], time[1] as u32)),
+                _ => Progress::Asleep,
+            }
+        }
+        _ => Progress::Asleep,
+    }
 }
 
 /// Without `/proc`, a debugger may be attached.

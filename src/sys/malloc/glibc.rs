@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use super::super::linux::{libraries, modules};
 use super::super::unix::Handler;
-use super::Client;
+use super::{Client, Obstacle, Usage};
 
 /// Defines functions in the user's crate, to which every library's calls then bind. Each calls the one
 /// of its name in the module `$tracked`, whose `start` runs before `main`.
@@ -38,10 +38,6 @@ macro_rules! __define_malloc {
 
 unsafe extern "C" {
     safe fn __libc_malloc(size: usize) -> *mut u8;
-    safe fn __libc_calloc(count: usize, size: usize) -> *mut u8;
-    safe fn __libc_memalign(align: usize, size: usize) -> *mut u8;
-    fn __libc_realloc(block: *mut u8, size: usize) -> *mut u8;
-    fn __libc_free(block: *mut u8);
 }
 
 /// A sanitizer's runtime has to see every call, since its other functions use its own heap.
@@ -89,8 +85,11 @@ static REALLOC: Hidden = Hidden::named(c"realloc");
 static FREE: Hidden = Hidden::named(c"free");
 static USABLE_SIZE: Hidden = Hidden::named(c"malloc_usable_size");
 static ATTRIBUTES: Hidden = Hidden::named(c"pthread_getattr_np");
-static CLOSE: Hidden = Hidden::named(c"dlclose");
-static ALIGNED: [Hidden; 2] = [Hidden::named(c"posix_memalign"), Hidden::named(c"aligned_alloc")];
+static ALIGNED_ALLOC: Hidden = Hidden::named(c"aligned_alloc");
+static TRIM: Hidden = Hidden::named(c"malloc_trim");
+static USAGE: Hidden = Hidden::named(c"mallinfo");
+static FAMILY: [&Hidden; 7] =
+    [&CALLOC, &MALLOC, &FREE, &REALLOC, &MEMALIGN, &ALIGNED_ALLOC, &USABLE_SIZE];
 /// Before glibc 2.34, `dlsym` calls `calloc`, and makes do if that fails.
 static IS_LOOKING_UP: AtomicBool = AtomicBool::new(false);
 /// The preloaded tracker lies between us and glibc, and passes our calls on.
@@ -115,37 +114,63 @@ impl Hidden {
     }
 }
 
-/// Does now what takes the loader's lock. Returns whether the program's calls come to us, and can go
-/// on to glibc. Any other `malloc` has functions of its own that would free our blocks unseen.
-pub fn prepare() -> bool {
-    let all = [&CALLOC, &MALLOC, &MEMALIGN, &REALLOC, &FREE, &USABLE_SIZE, &ATTRIBUTES, &CLOSE];
-    for function in all.into_iter().chain(&ALIGNED) {
-        // SAFETY: the result is not called.
-        unsafe { function.get::<usize>() };
-    }
+/// Does now what takes the loader's lock, and sees to it that no block of ours can reach glibc's `free`.
+pub fn prepare() -> Result<(), Obstacle> {
+    // SAFETY: the results are not called.
+    let [.., free, realloc] =
+        [&TRIM, &USAGE, &ATTRIBUTES, &FREE, &REALLOC].map(|it| unsafe { it.get::<usize>() });
     libraries::learn_initial_libraries();
-    // An executable's own `malloc` comes before a preloaded one.
-    HAS_BEEN_CALLED.store(false, Relaxed);
+    // An executable's own functions come before preloaded ones.
+    CALLED.store(0, Relaxed);
     // SAFETY: the copy of a C string is freed again.
-    unsafe { libc::free(black_box(libc::strdup(black_box(c"".as_ptr()))).cast()) };
-    next_is_glibc() && HAS_BEEN_CALLED.load(Relaxed)
+    unsafe {
+        libc::free(black_box(libc::realloc(
+            black_box(libc::strdup(black_box(c"".as_ptr()))).cast(),
+            2,
+        )))
+    };
+    if !next_is_glibc() || CALLED.load(Relaxed) != 0b111 {
+        return Err(Obstacle::OtherMalloc);
+    }
+    // A library that is opened with `RTLD_DEEPBIND` looks in libc first, and so does `dlsym` on its handle.
+    let is_safe = !libraries::later_library_imports(&[free, realloc])
+        && libraries::redirect_c_library(&[
+            c"malloc",
+            c"calloc",
+            c"realloc",
+            c"free",
+            c"memalign",
+            c"aligned_alloc",
+            c"posix_memalign",
+            c"valloc",
+            c"pvalloc",
+            c"malloc_usable_size",
+        ]);
+    is_safe.then_some(()).ok_or(Obstacle::Bypass)
 }
 
-static HAS_BEEN_CALLED: AtomicBool = AtomicBool::new(false);
+/// A bit for each of `malloc`, `realloc` and `free` that has been passed on.
+static CALLED: AtomicU8 = AtomicU8::new(0);
+
+#[inline]
+fn note_call(bit: u8) {
+    if CALLED.load(Relaxed) & bit == 0 {
+        CALLED.fetch_or(bit, Relaxed);
+    }
+}
 
 pub fn next_is_glibc() -> bool {
-    // SAFETY: the result is not called.
-    let next = unsafe { MALLOC.get::<usize>() };
-    next == (__libc_malloc as *const ()).addr() && libraries::client_at(next) == Client::CLibrary
+    // SAFETY: the results are not called.
+    let next = FAMILY.map(|function| unsafe { function.get::<usize>() });
+    let is_glibcs = |&function: &usize| libraries::client_at(function) == Client::CLibrary;
+    next.contains(&(__libc_malloc as *const ()).addr()) && next.iter().all(is_glibcs)
         || IS_GLIBC_BEHIND_PRELOAD.load(Relaxed)
 }
 
 #[inline]
 pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     type WithTwo = extern "C" fn(usize, usize) -> *mut u8;
-    if !HAS_BEEN_CALLED.load(Relaxed) {
-        HAS_BEEN_CALLED.store(true, Relaxed);
-    }
+    note_call(1);
     let Sanitizer { calloc, memalign, .. } = sanitizer();
     // SAFETY: these are the functions' signatures.
     unsafe {
@@ -165,6 +190,7 @@ pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 /// # Safety
 /// As for C's `realloc`.
 pub unsafe fn reallocate(block: *mut u8, size: usize) -> *mut u8 {
+    note_call(2);
     // SAFETY: the caller's contract is passed on.
     unsafe { sanitizer().realloc.unwrap_or_else(|| REALLOC.get())(block, size) }
 }
@@ -173,6 +199,7 @@ pub unsafe fn reallocate(block: *mut u8, size: usize) -> *mut u8 {
 /// As for C's `free`.
 #[inline]
 pub unsafe fn free(block: *mut u8) {
+    note_call(4);
     // `dlsym` frees the text of its last error, which may be the very block that we are freeing.
     if FREE.1.load(Relaxed).is_null() && IS_LOOKING_UP.load(Relaxed) {
         return;
@@ -188,11 +215,35 @@ pub unsafe fn usable_size(block: *mut u8) -> usize {
     unsafe { sanitizer().usable_size.unwrap_or_else(|| USABLE_SIZE.get())(block) }
 }
 
-/// # Safety
-/// As for `dlclose`.
-pub unsafe fn close_library(library: *mut c_void) -> i32 {
-    // SAFETY: the caller's contract is passed on.
-    unsafe { CLOSE.get::<unsafe extern "C" fn(*mut c_void) -> i32>()(library) }
+pub fn aligned_alloc(align: usize, size: usize) -> *mut u8 {
+    // SAFETY: this is its signature.
+    unsafe { ALIGNED_ALLOC.get::<extern "C" fn(usize, usize) -> *mut u8>()(align, size) }
+}
+
+pub fn trim(pad: usize) -> i32 {
+    // SAFETY: this is its signature.
+    unsafe { TRIM.get::<extern "C" fn(usize) -> i32>()(pad) }
+}
+
+pub fn usage() -> Usage<usize> {
+    static WIDE: Hidden = Hidden::named(c"mallinfo2");
+    // SAFETY: these are their signatures. glibc has had the wide one since 2.33.
+    unsafe {
+        match WIDE.get::<Option<extern "C" fn() -> Usage<usize>>>() {
+            Some(wide) => wide(),
+            None => {
+                Usage(USAGE.get::<extern "C" fn() -> Usage<u32>>()().0.map(|field| field as usize))
+            }
+        }
+    }
+}
+
+pub fn error() -> i32 {
+    crate::sys::unix::errno().get()
+}
+
+pub fn set_error(error: i32) {
+    crate::sys::unix::errno().set(error);
 }
 
 /// # Safety
@@ -206,29 +257,13 @@ pub unsafe fn thread_attributes(thread: usize, attributes: *mut c_void) -> i32 {
 
 /// What an allocation returns when there is no memory.
 pub fn fail() -> *mut u8 {
-    crate::sys::unix::errno().set(libc::ENOMEM);
+    set_error(libc::ENOMEM);
     null_mut()
 }
 
 #[inline]
 pub fn client_at(address: usize) -> Client {
     libraries::client_at(address)
-}
-
-/// Whether some library calls glibc's functions and not ours, as one does that was loaded with
-/// `RTLD_DEEPBIND`. This takes the loader's lock.
-pub fn has_deep_binding() -> bool {
-    let [posix_memalign, aligned_alloc] = ALIGNED.each_ref().map(|it| it.1.load(Relaxed));
-    let family = [
-        __libc_malloc as *const c_void,
-        __libc_calloc as _,
-        __libc_memalign as _,
-        __libc_realloc as _,
-        __libc_free as _,
-        posix_memalign,
-        aligned_alloc,
-    ];
-    libraries::later_library_imports(&family.map(|it| it.addr()))
 }
 
 /// A function of a library that `cargo leakhound` has preloaded.

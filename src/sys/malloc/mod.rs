@@ -29,3 +29,24 @@ pub enum Client {
     Loader,
     Unwinder,
 }
+
+/// Why C's blocks cannot be tracked.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "most platforms meet only the first")]
+pub enum Obstacle {
+    /// Any other `malloc` has functions of its own that would free our blocks unseen.
+    OtherMalloc,
+    /// Some library could call glibc's own `free`.
+    Bypass,
+}
+
+/// The fields of a `mallinfo` or a `mallinfo2`.
+#[repr(C)]
+#[derive(Default)]
+pub struct Usage<T>(pub [T; 10]);
+
+impl Usage<usize> {
+    pub(crate) const ARENA: usize = 0;
+    pub(crate) const IN_USE: usize = 7;
+    pub(crate) const FREE: usize = 8;
+}

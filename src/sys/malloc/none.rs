@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::Client;
+use super::{Client, Obstacle, Usage};
 
 #[doc(hidden)]
 #[macro_export]
@@ -10,8 +10,8 @@ macro_rules! __define_malloc {
     ($($functions:tt)*) => {};
 }
 
-pub fn prepare() -> bool {
-    false
+pub fn prepare() -> Result<(), Obstacle> {
+    Err(Obstacle::OtherMalloc)
 }
 
 pub fn next_is_glibc() -> bool {
@@ -40,9 +40,23 @@ pub unsafe fn usable_size(_: *mut u8) -> usize {
     0
 }
 
-pub unsafe fn close_library(_: *mut c_void) -> i32 {
+pub fn aligned_alloc(_: usize, _: usize) -> *mut u8 {
+    std::ptr::null_mut()
+}
+
+pub fn trim(_: usize) -> i32 {
     0
 }
+
+pub fn usage() -> Usage<usize> {
+    Usage::default()
+}
+
+pub fn error() -> i32 {
+    0
+}
+
+pub fn set_error(_: i32) {}
 
 pub unsafe fn thread_attributes(_: usize, _: *mut c_void) -> i32 {
     0
@@ -54,10 +68,6 @@ pub fn fail() -> *mut u8 {
 
 pub fn client_at(_: usize) -> Client {
     Client::Program
-}
-
-pub fn has_deep_binding() -> bool {
-    false
 }
 
 pub fn dismiss_preload() {}

@@ -37,7 +37,6 @@ use crate::sys::List;
 pub type ThreadId = usize;
 
 /// With no scan, nothing is a root.
-pub const KNOWS_FREE_CHUNKS: bool = true;
 pub const MALLOC_POINTS_AT_BLOCKS: bool = false;
 
 /// The thread that started the tracker.
@@ -107,8 +106,8 @@ pub unsafe fn full_thread_name(
     List::copy_of(name.split(|&byte| byte == 0).next()?).ok()
 }
 
-pub fn is_awake(_: ThreadId) -> bool {
-    false
+pub fn progress_of(_: ThreadId) -> crate::sys::Progress {
+    crate::sys::Progress::Asleep
 }
 
 /// It cannot be known, and the trap does no harm without a debugger.

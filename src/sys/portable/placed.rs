@@ -10,14 +10,14 @@ pub fn limit() -> usize {
     0
 }
 
-pub fn reserve(_: Range<usize>) -> bool {
+pub fn map(_: Range<usize>, _: usize) -> bool {
     false
 }
 
-pub unsafe fn commit(_: Range<usize>) -> bool {
+pub unsafe fn extend(_: Range<usize>) -> bool {
     false
 }
 
-pub unsafe fn decommit(_: Range<usize>) {}
+pub unsafe fn shorten(_: Range<usize>) {}
 
-pub unsafe fn release(_: usize) {}
+pub unsafe fn unmap(_: Range<usize>) {}

@@ -20,7 +20,7 @@ pub use modules::{module_of, std_is_shared, visit_nearby_roots};
 pub use process::{exit_at_once, trusted_variable};
 pub use switch::call_on_stack;
 pub use thread::{
-    ThreadId, dead_stack, full_thread_name, is_awake, is_main_thread, notify_at_thread_end,
+    ThreadId, dead_stack, full_thread_name, is_main_thread, notify_at_thread_end, progress_of,
     short_thread_name, spawn, stack_bounds, std_is_starting_thread, thread_handle, thread_id,
 };
 pub use trap::trap_if_debugged;
@@ -36,8 +36,6 @@ pub use super::no_rules::{
 };
 
 pub const HAS_SCAN: bool = true;
-/// The heap does not list the free blocks of its front end.
-pub const KNOWS_FREE_CHUNKS: bool = false;
 /// The heap's lists of free blocks point at where the next block will start.
 pub const MALLOC_POINTS_AT_BLOCKS: bool = true;
 

@@ -1,4 +1,4 @@
-//! Memory at addresses of our choice.
+//! Memory at addresses of our choice. `linux/placed.rs` describes the functions.
 
 use std::ops::Range;
 
@@ -28,29 +28,29 @@ unsafe fn allocate(pages: Range<usize>, step: u32) -> bool {
     }
 }
 
-/// `range` starts at a multiple of 64 KiB. Fails if any of it is taken.
-pub fn reserve(range: Range<usize>) -> bool {
-    // SAFETY: nothing is committed.
-    unsafe { allocate(range, MEM_RESERVE) }
+pub fn map(pages: Range<usize>, room: usize) -> bool {
+    // SAFETY: only what has just been reserved is committed, or released.
+    unsafe {
+        let is_reserved = allocate(pages.start..pages.start + room, MEM_RESERVE);
+        let is_mapped = is_reserved && extend(pages.clone());
+        if is_reserved && !is_mapped {
+            unmap(pages);
+        }
+        is_mapped
+    }
 }
 
-/// # Safety
-/// These pages lie in a range from [`reserve`].
-pub unsafe fn commit(pages: Range<usize>) -> bool {
-    // SAFETY: the caller's promise is passed on.
+pub unsafe fn extend(pages: Range<usize>) -> bool {
+    // SAFETY: they lie in the mapping's room, which is reserved.
     unsafe { allocate(pages, MEM_COMMIT) }
 }
 
-/// # Safety
-/// These pages are committed, and are not used again until they are committed anew.
-pub unsafe fn decommit(pages: Range<usize>) {
+pub unsafe fn shorten(pages: Range<usize>) {
     // SAFETY: the caller gives them up.
     unsafe { VirtualFree(pages.start as *mut _, pages.len(), MEM_DECOMMIT) };
 }
 
-/// # Safety
-/// This starts a range from [`reserve`], in which nothing is committed.
-pub unsafe fn release(start: usize) {
-    // SAFETY: the caller gives the range up.
-    unsafe { VirtualFree(start as *mut _, 0, MEM_RELEASE) };
+pub unsafe fn unmap(pages: Range<usize>) {
+    // SAFETY: the caller gives the mapping up.
+    unsafe { VirtualFree(pages.start as *mut _, 0, MEM_RELEASE) };
 }

@@ -57,8 +57,8 @@ pub fn std_is_starting_thread() -> bool {
 }
 
 /// Windows has no cheap way to tell.
-pub fn is_awake(_: ThreadId) -> bool {
-    false
+pub fn progress_of(_: ThreadId) -> crate::sys::Progress {
+    crate::sys::Progress::Asleep
 }
 
 pub fn short_thread_name() -> ShortName {

@@ -2,14 +2,14 @@
 //!
 //! This is not hashbrown, whose layers of generic calls took half of a debug build's time. It is also
 //! simpler than a map has to be, since a free nearly always finds its record. So a removal only
-//! empties its slot, and a search goes as far as any record has ever been put from its home.
+//! empties its bucket, and a search goes as far as any record has ever been put from its home.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use allocator_api2::alloc::Allocator;
 
-use super::{REGION_BITS, Record};
+use super::record::{REGION_BITS, Record};
 use crate::base::{OutOfMemory, Private};
 use crate::thread;
 
@@ -17,8 +17,8 @@ use crate::thread;
 const SMALL: usize = 256;
 
 /// All zeros while it has no memory.
-pub struct Slots {
-    /// The address of `mask + 1` records. One with the address 0 is an empty slot.
+pub struct Buckets {
+    /// The address of `mask + 1` records. One with the address 0 is an empty bucket.
     start: usize,
     mask: u32,
     /// At this length it has to grow.
@@ -27,15 +27,15 @@ pub struct Slots {
     most_probes: u32,
 }
 
-/// Neighbours get neighbouring slots, so that a run of allocations or frees goes through them in order.
+/// Neighbours get neighbouring buckets, so that a run of allocations or frees goes through them in order.
 /// Each region starts somewhere else, and so does each 4 KiB of it, so that a regular stride does not
-/// meet the same few slots.
+/// meet the same few buckets.
 #[inline(always)]
 fn home(address: usize) -> usize {
     (address >> 4) + (address >> 12) * 3 + (address >> REGION_BITS) * 157
 }
 
-impl Slots {
+impl Buckets {
     pub const fn new() -> Self {
         Self { start: 0, mask: 0, limit: 0, length: 0, most_probes: 0 }
     }
@@ -50,7 +50,7 @@ impl Slots {
 
     /// It can be used if there is memory.
     #[inline(always)]
-    fn slot(&self, at: usize) -> *mut Record {
+    fn bucket(&self, at: usize) -> *mut Record {
         (self.start + (at & self.mask as usize) * size_of::<Record>()) as *mut Record
     }
 
@@ -63,17 +63,17 @@ impl Slots {
         true
     }
 
-    /// There is an empty slot. Steps that grow by one come to each slot of a power of two.
+    /// There is an empty bucket. Steps that grow by one come to each bucket of a power of two.
     #[inline(always)]
     fn place(&mut self, record: Record) {
         let (mut at, mut probes) = (home(record.address()), 1);
-        // SAFETY: there is memory, since there is an empty slot.
+        // SAFETY: there is memory, since there is an empty bucket.
         unsafe {
-            while (*self.slot(at)).address() != 0 {
+            while (*self.bucket(at)).address() != 0 {
                 at += probes as usize;
                 probes += 1;
             }
-            *self.slot(at) = record;
+            *self.bucket(at) = record;
         }
         self.length += 1;
         if probes > self.most_probes {
@@ -81,13 +81,12 @@ impl Slots {
         }
     }
 
-    /// `address` is not 0.
     #[inline(always)]
     pub fn find(&mut self, address: usize) -> Option<&mut Record> {
         let (mut at, mut probes) = (home(address), 0);
-        while probes < self.most_probes {
+        while probes < self.most_probes && address != 0 {
             // SAFETY: there is memory, since something has been put in it.
-            let record = unsafe { &mut *self.slot(at) };
+            let record = unsafe { &mut *self.bucket(at) };
             if record.address() == address {
                 return Some(record);
             }
@@ -100,9 +99,9 @@ impl Slots {
     #[inline(always)]
     pub fn remove(&mut self, address: usize) -> Option<Record> {
         match self.find(address) {
-            Some(slot) if address != 0 => {
-                let record = *slot;
-                slot.erase();
+            Some(bucket) => {
+                let record = *bucket;
+                bucket.erase();
                 self.length -= 1;
                 Some(record)
             }
@@ -113,8 +112,8 @@ impl Slots {
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
         let all = match self.length {
             0 => &[],
-            // SAFETY: these are the slots, which were zeroed at first.
-            _ => unsafe { std::slice::from_raw_parts(self.slot(0), self.capacity()) },
+            // SAFETY: these are the buckets, which were zeroed at first.
+            _ => unsafe { std::slice::from_raw_parts(self.bucket(0), self.capacity()) },
         };
         all.iter().filter(|record| record.address() != 0)
     }
@@ -125,14 +124,7 @@ impl Slots {
         thread::on_side_stack_in_debug(|| self.resize(capacity)).is_ok()
     }
 
-    /// Gives back memory if it is mostly empty.
-    pub fn trim(&mut self) {
-        if self.capacity() > 16 * self.len() + 16 {
-            let _ = self.resize((4 * self.len()).next_power_of_two().max(16));
-        }
-    }
-
-    /// `capacity` is a power of two, and at least twice the length, or twice what it was.
+    /// `capacity` is a power of two, and more than it was.
     fn resize(&mut self, capacity: usize) -> Result<(), OutOfMemory> {
         let mask = u32::try_from(capacity - 1).map_err(|_| OutOfMemory)?;
         let layout = Layout::array::<Record>(capacity).map_err(|_| OutOfMemory)?;
@@ -143,7 +135,7 @@ impl Slots {
         let (mut at, end) = (0, old.capacity());
         while at < end {
             // SAFETY: it has memory, since it has a capacity.
-            let record = unsafe { *old.slot(at) };
+            let record = unsafe { *old.bucket(at) };
             if record.address() != 0 {
                 self.place(record);
             }
@@ -153,10 +145,10 @@ impl Slots {
     }
 }
 
-impl Drop for Slots {
+impl Drop for Buckets {
     fn drop(&mut self) {
         if let (Some(start), Ok(layout)) =
-            (NonNull::new(self.slot(0)), Layout::array::<Record>(self.capacity()))
+            (NonNull::new(self.bucket(0)), Layout::array::<Record>(self.capacity()))
         {
             // SAFETY: `resize` allocated it with this layout.
             unsafe { Private.deallocate(start.cast(), layout) };
@@ -166,23 +158,19 @@ impl Drop for Slots {
 
 #[test]
 fn no_stride_of_blocks_makes_searches_long() {
-    use crate::{stack::StackId, table::Flags, thread::AllocId};
     for stride in (2..=64).chain([128, 256, 512]).map(|units| 16 * units) {
-        let mut slots = Slots::new();
+        let mut buckets = Buckets::new();
         // A shard of a large heap has several regions.
         let regions = (1..=8).map(|region| region << 26);
         for address in
             regions.flat_map(|start: usize| (start..start + (1 << REGION_BITS)).step_by(stride))
         {
-            let record = Record::new(
-                address,
-                Layout::new::<u8>(),
-                Flags::NONE,
-                StackId::NONE,
-                AllocId::NONE,
-            );
-            assert!(slots.insert(record.unwrap()));
+            assert!(buckets.insert(super::record::sample(address, thread::AllocId::NONE)));
         }
-        assert!(slots.most_probes < 128, "{} probes at a stride of {stride}", slots.most_probes);
+        assert!(
+            buckets.most_probes < 128,
+            "{} probes at a stride of {stride}",
+            buckets.most_probes
+        );
     }
 }

@@ -1,0 +1,108 @@
+//! Mappings for single blocks: those that are too large for a span, and those with a guard page.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sys::{self, placed};
+use crate::table::GRANULE;
+
+static SPACE: OnceLock<Space> = OnceLock::new();
+
+struct Space {
+    range: Range<usize>,
+    /// How far into the range the mappings have come. After terabytes, that wraps around.
+    cursor: AtomicUsize,
+    count: AtomicUsize,
+    bytes: AtomicUsize,
+    max_count: usize,
+}
+
+pub fn configure(range: Range<usize>, offset: usize) {
+    // One with a guard page is two mappings to the kernel, and half of all are left to the program.
+    let max_count = (sys::max_mappings() / 8).min(1 << 16);
+    let _ = SPACE.set(Space {
+        range,
+        cursor: offset.into(),
+        count: 0.into(),
+        bytes: 0.into(),
+        max_count,
+    });
+}
+
+pub fn bytes() -> usize {
+    SPACE.get().map_or(0, |space| space.bytes.load(Relaxed))
+}
+
+/// False only for an address that cannot be one of ours.
+pub fn covers(address: usize) -> bool {
+    SPACE.get().is_some_and(|space| space.range.contains(&address))
+}
+
+/// Maps `length` zeroed bytes, with room to grow to about `room`. They are aligned to `length` or more.
+///
+/// A mapping starts at an odd multiple of its room, so that its address tells that room.
+pub fn map(length: usize, room: usize) -> Option<usize> {
+    let space = SPACE
+        .get()
+        .filter(|it| it.count.load(Relaxed) < it.max_count && length <= it.range.len() / 16)?;
+    let room = room.min(space.range.len() / 256).max(length).max(GRANULE).next_power_of_two();
+    // A place may be taken, by a block from before the addresses wrapped around or by the program.
+    for leap in [0, space.range.len() / 256, space.range.len() / 16] {
+        let start_after = |cursor: usize| {
+            let start =
+                (space.range.start + cursor + leap + room).next_multiple_of(2 * room) - room;
+            if start + room <= space.range.end {
+                start
+            } else {
+                space.range.start.next_multiple_of(2 * room) + room
+            }
+        };
+        // The next one does not start where this room ends, since that address is left on the stack.
+        let advance = |cursor| Some(start_after(cursor) - space.range.start + room + 1);
+        let start = start_after(space.cursor.fetch_update(Relaxed, Relaxed, advance).ok()?);
+        if placed::map(start..start + length, room) {
+            space.count.fetch_add(1, Relaxed);
+            space.bytes.fetch_add(length, Relaxed);
+            return Some(start);
+        }
+    }
+    None
+}
+
+/// # Safety
+/// This is a mapping from [`map`]. If it shrinks, the rest is not used again.
+pub unsafe fn resize(Range { start, end }: Range<usize>, length: usize) -> bool {
+    // SAFETY: the pages lie in the mapping's own room.
+    unsafe {
+        if start + length < end {
+            placed::shorten(start + length..end);
+        }
+        if start + length > end
+            && !(length <= 1 << start.trailing_zeros() && placed::extend(end..start + length))
+        {
+            return false;
+        }
+    }
+    SPACE.get().map(|it| it.bytes.fetch_add(length.wrapping_sub(end - start), Relaxed)).is_some()
+}
+
+/// # Safety
+/// This is a mapping from [`map`], and is not used again.
+pub unsafe fn unmap(mapping: Range<usize>) {
+    SPACE
+        .get()
+        .map(|it| (it.count.fetch_sub(1, Relaxed), it.bytes.fetch_sub(mapping.len(), Relaxed)));
+    // SAFETY: the caller gives it up.
+    unsafe { placed::unmap(mapping) };
+}
+
+/// # Safety
+/// These pages are of a mapping from [`map`], and are not used again.
+pub unsafe fn make_inaccessible(pages: Range<usize>) -> bool {
+    // SAFETY: the caller gives them up.
+    NonNull::new(pages.start as *mut u8)
+        .is_some_and(|start| unsafe { sys::make_inaccessible(start, pages.len()) })
+}
