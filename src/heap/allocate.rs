@@ -58,14 +58,15 @@ impl Heap<'_> {
     /// `size` and `align` make a layout.
     #[inline(never)]
     pub unsafe fn allocate(&self, local: &Local, size: usize, align: usize, zeroed: bool) -> usize {
-        let mut block = Block::homeless(size, align, self.language);
+        let (stack, mut block) =
+            (capture(local, size), Block::homeless(size, align, self.language));
         // SAFETY: the block is new.
         unsafe {
             if !self.obtain(local, &mut block, zeroed) {
                 return 0;
             }
             block.prepare(0, !zeroed && fills(local));
-            self.hand_over(local, &block, record(local, &block))
+            self.hand_over(local, &block, record(local, &block, stack))
         }
     }
 
@@ -186,7 +187,7 @@ pub fn fills(local: &Local) -> bool {
 
 fn prefers_slot(local: &Local, cache: &Cache, wanted: &Block) -> bool {
     let size = Block { flags: Flags::TOKEN, ..*wanted }.padded_size();
-    cache.prefers_slot(local, class_of(if size < MAX_SLOT { size } else { MAX_SLOT }))
+    cache.prefers_slot(local, class_of(if size != 0 && size < MAX_SLOT { size } else { MAX_SLOT }))
 }
 
 /// Gives the block a guard page, if it is its turn.
@@ -207,22 +208,32 @@ fn is_guarded(local: &Local, block: &mut Block) -> bool {
     is_guarded
 }
 
+/// The stack for a new block, if it is to have one. It comes first since it only reads: on some CPUs a
+/// load has to wait until the addresses of all earlier stores are known.
+#[inline(always)]
+pub fn capture(local: &Local, size: usize) -> StackId {
+    let (busy, mut stack) = (local.enter_busy(), StackId::NONE);
+    if matches!(busy.before, Mode::User) {
+        local.register();
+        if !POLICY.any(SKIPS_STACKS) || local.wants_stack(config::options(), size) {
+            stack = stack::capture(&busy, &local.stack, POLICY.context_size());
+        }
+    }
+    local.leave_busy(busy);
+    stack
+}
+
 /// Enters a block in the table. Returns its number, which is 0 for our own.
 ///
 /// # Safety
 /// The block stays allocated until its record is removed.
 #[inline(always)]
-pub unsafe fn record(local: &Local, block: &Block) -> Option<u64> {
+pub unsafe fn record(local: &Local, block: &Block, stack: StackId) -> Option<u64> {
     let busy = local.enter_busy();
-    let (mut flags, mut stack, mut id, mut number) = (block.flags, StackId::NONE, AllocId::NONE, 0);
+    let (mut flags, mut id, mut number) = (block.flags, AllocId::NONE, 0);
     let has_id = match busy.before {
         Mode::User => {
             (id, number) = local.next_id(&busy);
-            if !POLICY.any(SKIPS_STACKS)
-                || local.sampler.wants_stack(config::options(), block.size, number)
-            {
-                stack = stack::capture(&busy, &local.stack, POLICY.context_size());
-            }
             flags = flags
                 | Flags::CHECKED.when(local.is_checked())
                 | Flags::IGNORED.when(local.heap.is_ignoring.get());
@@ -238,9 +249,7 @@ pub unsafe fn record(local: &Local, block: &Block) -> Option<u64> {
     let address = sys::untagged(block.start);
     let record = Record::pack(address, block.size, block.align, flags, stack, id);
     // SAFETY: the caller's promise is passed on.
-    let is_recorded = has_id
-        && Record::can_hold(address, block.size)
-        && unsafe { insert(local, &busy, block, &record) };
+    let is_recorded = has_id && unsafe { insert(local, &busy, block, &record) };
     local.leave_busy(busy);
     if is_recorded { Some(number) } else { None }
 }
@@ -251,7 +260,9 @@ pub unsafe fn record(local: &Local, block: &Block) -> Option<u64> {
 pub unsafe fn insert(local: &Local, busy: &Busy, block: &Block, record: &Record) -> bool {
     // SAFETY: the caller's promise is passed on, and a cache that is there can be used.
     unsafe {
-        let is_inserted = TABLE.insert(busy, block.slot, record);
+        let can_hold =
+            block.slot.exists() || Record::can_hold(sys::untagged(block.start), block.size);
+        let is_inserted = can_hold && TABLE.insert(busy, block.slot, record);
         if is_inserted && !block.flags.any(Flags::INTERNAL) && local.heap.cache.get() != 0 {
             Cache::of(local).counter.add(block.size);
         }

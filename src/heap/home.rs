@@ -42,11 +42,14 @@ pub fn guarded_pages(block: Range<usize>) -> Range<usize> {
 
 /// Each method that finds a home fails if there is no memory, and then leaves the block homeless.
 impl Block {
-    /// How large a slot it needs.
+    /// How large a slot it needs. It may wrap around for an alignment that no slot has.
     #[inline(always)]
     pub fn padded_size(&self) -> usize {
-        let unaligned = self.front().saturating_add(self.size.wrapping_add(TAIL));
-        unaligned.saturating_add(self.align.wrapping_sub(1)) & self.align.wrapping_neg()
+        self.front()
+            .wrapping_add(self.size)
+            .wrapping_add(self.align)
+            .wrapping_add(const { TAIL - 1 })
+            & self.align.wrapping_neg()
     }
 
     /// Finds it a home in our own memory.
@@ -69,7 +72,8 @@ impl Block {
 
     /// The pages of a mapped block with no guard page.
     fn mapping_length(&self) -> Option<usize> {
-        self.padded_size().checked_next_multiple_of(sys::page_size())
+        Record::can_hold(0, self.size | self.align)
+            .then(|| self.padded_size().next_multiple_of(sys::page_size()))
     }
 
     fn mapping(&self) -> Range<usize> {
@@ -82,7 +86,7 @@ impl Block {
 
     #[inline(never)]
     fn mapped(mut self, cache: &Cache) -> Self {
-        let length = self.mapping_length().filter(|_| Record::can_hold(0, self.size));
+        let length = self.mapping_length();
         let map = || length.and_then(|length| pages::map(length, length.saturating_mul(GROWTH)));
         let base = thread::on_side_stack_in_debug(|| {
             map().or_else(|| thread::local().busy(spans::trim).then(map)?)
@@ -222,7 +226,7 @@ impl Block {
                 let room = TABLE.spans.get(TABLE.spans.id_of(self.slot.id())).slot_size();
                 (needed <= room && needed >= room / 2).then_some(())?;
             } else {
-                (needed > MAX_SLOT / 2 && Record::can_hold(0, size)).then_some(())?;
+                (needed > MAX_SLOT / 2).then_some(())?;
                 pages::resize(self.mapping(), resized.mapping_length()?).then_some(())?;
             }
             resized.settle(self.start - self.front());

@@ -63,7 +63,7 @@ pub fn map(length: usize, room: usize) -> Option<usize> {
         // The next one does not start where this room ends, since that address is left on the stack.
         let advance = |cursor| Some(start_after(cursor) - space.range.start + room + 1);
         let start = start_after(space.cursor.fetch_update(Relaxed, Relaxed, advance).ok()?);
-        if placed::map(start..start + length, room) {
+        if placed::map(start..start + length, room, false) {
             space.count.fetch_add(1, Relaxed);
             space.bytes.fetch_add(length, Relaxed);
             return Some(start);

@@ -42,7 +42,7 @@ impl Heap<'_> {
         size: usize,
         align: usize,
     ) -> usize {
-        let address = sys::untagged(start);
+        let (stack, address) = (allocate::capture(local, size), sys::untagged(start));
         let (slot, busy) = (TABLE.spans.slot_at(address), local.enter_busy());
         let may_look = slot.exists() || !matches!(busy.before, Mode::Busy);
         // SAFETY: the block keeps its span mapped. Its record shows that it is ours, and how it is laid out.
@@ -82,8 +82,7 @@ impl Heap<'_> {
                 }
                 block.copy_from(start, kept);
             }
-            // Both ways come to this one capture, so that one call in the program has one stack.
-            let number = allocate::record(local, &block);
+            let number = allocate::record(local, &block, stack);
             drop(guard);
             // Only now may the old redzone be overwritten.
             prepare_rest(local, &block, kept, is_resized);

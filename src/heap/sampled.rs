@@ -7,7 +7,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU8};
 
-use super::allocate::{count_removal, record};
+use super::allocate::{capture, count_removal, record};
 use super::block::Block;
 use super::counter::Totals;
 use super::{realloc, sweep, turns};
@@ -86,7 +86,7 @@ unsafe fn record_if_due(start: *mut u8, layout: Layout) {
             ..Block::homeless(layout.size(), layout.align(), Flags::NONE)
         };
         // SAFETY: its counter then shows that its record has to be removed.
-        if is_sampled && unsafe { record(local, &block) }.is_some() {
+        if is_sampled && unsafe { record(local, &block, capture(local, layout.size())) }.is_some() {
             count(start, layout.size(), 1);
         }
     });

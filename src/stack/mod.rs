@@ -106,7 +106,7 @@ fn recognise(busy: &Busy, stacks: &StackState, stack: &Stack, context_size: usiz
     let shape = guess.get();
     match id_by_shape(stack, shape) {
         0 => {
-            let (id, shape) = guess_again(busy, stack, shape, context_size);
+            let (id, shape) = guess_again(busy, *stack, shape, context_size);
             guess.set(shape);
             stacks.last_shape.set(shape);
             id
@@ -120,8 +120,8 @@ fn recognise(busy: &Busy, stacks: &StackState, stack: &Stack, context_size: usiz
 
 /// Tries the last shape that had this depth, and else unwinds. Returns the stack's shape too, or 0.
 #[inline(never)]
-fn guess_again(busy: &Busy, stack: &Stack, wrong: usize, context_size: usize) -> (StackId, usize) {
-    let guess = shape::guess(1, stack.last_offset);
+fn guess_again(busy: &Busy, stack: Stack, wrong: usize, context_size: usize) -> (StackId, usize) {
+    let (guess, stack) = (shape::guess(1, stack.last_offset), &stack);
     let shape = guess.get();
     if let id @ 1.. = if shape == wrong { 0 } else { id_by_shape(stack, shape) } {
         return (StackId::from_low_bits(id as u64), shape);

@@ -1,6 +1,8 @@
 //! A vector whose growth can fail but never aborts, and that does not use the global allocator.
 
 use std::alloc::Layout;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -45,100 +47,144 @@ unsafe impl Allocator for Lent {
     }
 }
 
-pub struct List<T, A: ListAllocator = Lent>(Vec<T, A>);
+/// It keeps a vector's parts, since a debug build takes several calls to get at each.
+pub struct List<T, A: ListAllocator = Lent> {
+    start: *mut T,
+    length: usize,
+    capacity: usize,
+    owns: PhantomData<Vec<T, A>>,
+}
+
+// SAFETY: it owns its items, as a vector does.
+unsafe impl<T: Send, A: ListAllocator> Send for List<T, A> {}
+// SAFETY: as above.
+unsafe impl<T: Sync, A: ListAllocator> Sync for List<T, A> {}
 
 impl<T, A: ListAllocator> List<T, A> {
     pub const fn new() -> Self {
-        Self(Vec::new_in(A::INSTANCE))
+        const { assert!(size_of::<T>() != 0) };
+        Self { start: NonNull::dangling().as_ptr(), length: 0, capacity: 0, owns: PhantomData }
     }
 
     pub fn with_capacity(capacity: usize) -> Result<Self, OutOfMemory> {
-        let mut list = Self::new();
-        list.0.try_reserve_exact(capacity).map_err(|_| OutOfMemory)?;
-        Ok(list)
+        if capacity == 0 {
+            return Ok(Self::new());
+        }
+        let Ok(layout) = Layout::array::<T>(capacity) else { return Err(OutOfMemory) };
+        let Ok(memory) = A::INSTANCE.allocate(layout) else { return Err(OutOfMemory) };
+        Ok(Self { start: memory.as_ptr() as *mut T, length: 0, capacity, owns: PhantomData })
+    }
+
+    /// If `work` panics, the items are lost.
+    fn as_vector<R>(&mut self, work: impl FnOnce(&mut Vec<T, A>) -> R) -> R {
+        let Self { start, length, capacity, .. } = *ManuallyDrop::new(std::mem::take(self));
+        // SAFETY: these are a vector's parts, which `self` no longer has.
+        let mut vector = ManuallyDrop::new(unsafe {
+            Vec::from_raw_parts_in(start, length, capacity, A::INSTANCE)
+        });
+        let result = work(&mut vector);
+        (self.start, self.length, self.capacity) =
+            (vector.as_mut_ptr(), vector.len(), vector.capacity());
+        result
     }
 
     pub fn reserve_one(&mut self) -> Result<(), OutOfMemory> {
-        self.0.try_reserve(1).map_err(|_| OutOfMemory)
+        self.as_vector(|vector| vector.try_reserve(1)).map_err(|_| OutOfMemory)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T) -> Result<(), OutOfMemory> {
         if self.is_full() {
             self.reserve_one()?;
         }
-        self.0.push(item);
-        Ok(())
+        self.push_reserved(item)
     }
 
     /// Adds to a list that must not grow. Fails if it was made with too little room.
-    #[inline]
+    #[inline(always)]
     pub fn push_reserved(&mut self, item: T) -> Result<(), OutOfMemory> {
         if self.is_full() {
             return Err(OutOfMemory);
         }
-        self.0.push(item);
+        // SAFETY: there is room for it. No old value is dropped.
+        unsafe {
+            *(self.start.wrapping_add(self.length) as *mut ManuallyDrop<T>) =
+                ManuallyDrop::new(item)
+        };
+        self.length += 1;
         Ok(())
     }
 
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
     pub fn capacity(&self) -> usize {
-        self.0.capacity()
+        self.capacity
     }
 
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.0.len() == self.0.capacity()
+        self.length == self.capacity
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
-        self.0.pop()
+        if self.length == 0 {
+            return None;
+        }
+        self.length -= 1;
+        // SAFETY: it was an item, and no longer counts as one.
+        Some(unsafe { self.start.wrapping_add(self.length).read() })
     }
 
     pub fn remove(&mut self, index: usize) -> T {
-        self.0.remove(index)
+        self.as_vector(|vector| vector.remove(index))
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
-        self.0.retain(keep);
+        self.as_vector(|vector| vector.retain(keep));
     }
 
     pub fn retain_mut(&mut self, keep: impl FnMut(&mut T) -> bool) {
-        self.0.retain_mut(keep);
+        self.as_vector(|vector| vector.retain_mut(keep));
     }
 
     pub fn truncate(&mut self, length: usize) {
-        self.0.truncate(length);
+        self.as_vector(|vector| vector.truncate(length));
     }
 
     /// Keeps the items for the life of the process.
-    pub fn leak(self) -> &'static mut [T]
-    where
-        A: 'static,
-    {
-        self.0.leak()
+    pub fn leak(self) -> &'static mut [T] {
+        let list = ManuallyDrop::new(self);
+        // SAFETY: they are never freed, and nothing else refers to them.
+        unsafe { &mut *std::ptr::slice_from_raw_parts_mut(list.start, list.length) }
     }
 }
 
-impl<T: Clone, A: ListAllocator> List<T, A> {
+impl<T: Copy, A: ListAllocator> List<T, A> {
     pub fn filled(item: T, length: usize) -> Result<Self, OutOfMemory> {
         let mut list = Self::with_capacity(length)?;
-        list.0.resize(length, item);
+        while list.push_reserved(item).is_ok() {}
         Ok(list)
     }
 
-    /// It is one `memcpy`, where `extend_from_slice` takes several calls an item in a debug build.
-    pub fn copy_of(items: &[T]) -> Result<Self, OutOfMemory>
-    where
-        T: Copy,
-    {
+    pub fn copy_of(items: &[T]) -> Result<Self, OutOfMemory> {
         let mut list = Self::with_capacity(items.len())?;
         // SAFETY: the new list has room for them, and a copy of their bytes is a copy of the items.
-        unsafe {
-            std::ptr::copy_nonoverlapping(items.as_ptr(), list.0.as_mut_ptr(), items.len());
-            list.0.set_len(items.len());
-        }
+        unsafe { std::ptr::copy_nonoverlapping(items.as_ptr(), list.start, items.len()) };
+        list.length = items.len();
         Ok(list)
+    }
+}
+
+impl<T, A: ListAllocator> Drop for List<T, A> {
+    fn drop(&mut self) {
+        // SAFETY: these are a vector's parts, and are not used again.
+        drop(unsafe {
+            Vec::from_raw_parts_in(self.start, self.length, self.capacity, A::INSTANCE)
+        });
     }
 }
 
@@ -153,14 +199,16 @@ impl<T, A: ListAllocator> Deref for List<T, A> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        &self.0
+        // SAFETY: these are the items.
+        unsafe { &*std::ptr::slice_from_raw_parts(self.start, self.length) }
     }
 }
 
 impl<T, A: ListAllocator> DerefMut for List<T, A> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.0
+        // SAFETY: these are the items.
+        unsafe { &mut *std::ptr::slice_from_raw_parts_mut(self.start, self.length) }
     }
 }
 

@@ -73,10 +73,7 @@ impl Table {
             return self.get_hashed(busy, address);
         }
         // SAFETY: the caller's promise is passed on.
-        match unsafe { slot.record(false) } {
-            Some(record) if record.address() == address => Some(record),
-            _ => None,
-        }
+        unsafe { slot.record_of(address) }
     }
 
     #[inline(never)]
@@ -93,9 +90,9 @@ impl Table {
         }
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            let found = self.get(busy, slot, address);
+            let found = slot.record_of(address);
             if let Some(record) = &found {
-                slot.mark_freed(record);
+                slot.mark_freed(address, record);
             }
             found
         }
@@ -233,7 +230,8 @@ mod tests {
         let unused = placed::unused_addresses();
         if TABLE.spans.configure(unused.end - unused.len() / 64..unused.end) {
             // SAFETY: there is a span.
-            let span = unsafe { TABLE.spans.get(TABLE.spans.map(busy, 128, 1 << 20).unwrap()) };
+            let span =
+                unsafe { TABLE.spans.get(TABLE.spans.map(busy, 128, 1 << 20, false).unwrap()) };
             span.set_used(3000);
             starts.push(span.row(0).slot(0, 128).start);
         }

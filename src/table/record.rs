@@ -35,7 +35,16 @@ impl Flags {
     /// How many bytes lie before a block with this alignment.
     #[inline(always)]
     pub fn front(self, align: usize) -> usize {
-        (self.0 as usize >> 9 & 0x30).wrapping_add(align).wrapping_sub(1) & align.wrapping_neg()
+        match self.0 as usize >> 9 & 0x30 {
+            0 => 0,
+            bytes => {
+                if bytes < align {
+                    align
+                } else {
+                    bytes
+                }
+            }
+        }
     }
 
     #[inline(always)]
@@ -82,17 +91,21 @@ impl BitOr for Flags {
 pub const REGION_BITS: u32 = 16;
 const ALIGN_MASK: u64 = (1 << 6) - 1;
 const ADDRESS_SHIFT: u32 = 16;
-const SIZE_SHIFT: u32 = StackId::BITS;
+const STACK_SHIFT: u32 = 16;
+/// How many of a size's bits are in the summary. That is all of them, for a block in a span.
+const LOW_SIZE_BITS: u32 = 24;
 
 /// The address is stored shifted, so a stray copy of a record never keeps its block alive.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Record {
-    address_flags_align: u64,
-    size_stack: u64,
+    address_and_high_size: u64,
+    /// From the top: the size, the stack, the flags, and the logarithm of the alignment.
+    pub(super) summary: u64,
     pub id: AllocId,
 }
 
-const _: () = assert!(size_of::<Record>() == 24);
+const _: () =
+    assert!(size_of::<Record>() == 24 && STACK_SHIFT + StackId::BITS + LOW_SIZE_BITS == 64);
 
 impl Record {
     /// The result is of use only if it [can hold](Self::can_hold) the block. `align` is a layout's.
@@ -106,18 +119,33 @@ impl Record {
         id: AllocId,
     ) -> Self {
         Self {
-            address_flags_align: (address as u64) << ADDRESS_SHIFT
+            address_and_high_size: (address as u64) << ADDRESS_SHIFT | size as u64 >> LOW_SIZE_BITS,
+            summary: (size as u64) << const { 64 - LOW_SIZE_BITS }
+                | (stack.bits() as u64) << STACK_SHIFT
                 | flags.0 as u64
                 | align.trailing_zeros() as u64,
-            size_stack: (size as u64) << SIZE_SHIFT | stack.bits() as u64,
             id,
         }
     }
 
-    /// All but the address and the id, as a span keeps it. The size is less than 16 MiB.
+    /// False for an address of more than 48 bits, or a size of a tebibyte or more.
     #[inline(always)]
-    pub(super) fn summary(&self) -> u64 {
-        self.size_stack << ADDRESS_SHIFT | self.address_flags_align as u16 as u64
+    pub fn can_hold(address: usize, size: usize) -> bool {
+        address as u64 >> const { 64 - ADDRESS_SHIFT }
+            | size as u64 >> const { ADDRESS_SHIFT + LOW_SIZE_BITS }
+            == 0
+    }
+
+    /// Where the block with this summary starts in its slot.
+    #[inline(always)]
+    pub(super) fn front_of(summary: u64) -> usize {
+        Flags(summary as u16).front(1 << (summary & ALIGN_MASK))
+    }
+
+    #[inline(always)]
+    pub(super) fn in_slot(address: usize, summary: u64, id: u64) -> Self {
+        let id = AllocId { range: id as u32, offset: (id >> 32) as u32 };
+        Self { address_and_high_size: (address as u64) << ADDRESS_SHIFT, summary, id }
     }
 
     #[inline(always)]
@@ -125,79 +153,61 @@ impl Record {
         (self.id.offset as u64) << 32 | self.id.range as u64
     }
 
-    /// The record of the block in the slot that starts at `slot`.
-    #[inline(always)]
-    pub(super) fn in_slot(slot: usize, summary: u64, id: u64) -> Self {
-        let address = slot + Flags(summary as u16).front(1 << (summary & ALIGN_MASK));
-        Self {
-            address_flags_align: (address as u64) << ADDRESS_SHIFT | summary as u16 as u64,
-            size_stack: summary >> ADDRESS_SHIFT,
-            id: AllocId { range: id as u32, offset: (id >> 32) as u32 },
-        }
-    }
-
     /// Makes its address 0, which no block has.
     #[inline(always)]
     pub(super) fn erase(&mut self) {
-        self.address_flags_align = 0;
-    }
-
-    #[inline(always)]
-    pub fn can_hold(address: usize, size: usize) -> bool {
-        address as u64 >> (64 - ADDRESS_SHIFT) | size as u64 >> (64 - SIZE_SHIFT) == 0
+        self.address_and_high_size = 0;
     }
 
     #[inline(always)]
     pub fn words(&self) -> [u64; 3] {
-        [self.address_flags_align, self.size_stack, self.id_bits()]
+        [self.address_and_high_size, self.summary, self.id_bits()]
     }
 
     /// Fails for words that are no record's, such as zeros.
-    pub fn from_words([address_flags_align, size_stack, id]: [u64; 3]) -> Option<Self> {
-        let record = Self {
-            address_flags_align,
-            size_stack,
-            id: AllocId { range: id as u32, offset: (id >> 32) as u32 },
-        };
+    pub fn from_words([address_and_high_size, summary, id]: [u64; 3]) -> Option<Self> {
+        let record = Self { address_and_high_size, ..Self::in_slot(0, summary, id) };
         (record.address() != 0 && Layout::from_size_align(record.size(), record.align()).is_ok())
             .then_some(record)
     }
 
     #[inline(always)]
     pub fn address(&self) -> usize {
-        (self.address_flags_align >> ADDRESS_SHIFT) as usize
+        (self.address_and_high_size >> ADDRESS_SHIFT) as usize
     }
 
     #[inline(always)]
     pub fn size(&self) -> usize {
-        (self.size_stack >> SIZE_SHIFT) as usize
+        ((self.address_and_high_size as u16 as u64) << LOW_SIZE_BITS
+            | self.summary >> const { 64 - LOW_SIZE_BITS }) as usize
     }
 
     #[inline(always)]
     pub fn align(&self) -> usize {
-        1 << (self.address_flags_align & ALIGN_MASK)
+        1 << (self.summary & ALIGN_MASK)
     }
 
     pub fn layout(&self) -> Layout {
         Layout::from_size_align(self.size(), self.align()).unwrap_or(Layout::new::<()>())
     }
 
+    #[inline(always)]
     pub fn range(&self) -> Range<usize> {
         self.address()..self.address() + self.size()
     }
 
     #[inline(always)]
     pub fn stack(&self) -> StackId {
-        StackId::from_low_bits(self.size_stack)
+        StackId::from_low_bits(self.summary >> STACK_SHIFT)
     }
 
     #[inline(always)]
     pub fn flags(&self) -> Flags {
-        Flags((self.address_flags_align & !ALIGN_MASK) as u16)
+        Flags((self.summary & !ALIGN_MASK) as u16)
     }
 
     pub fn add_flags(&mut self, flags: Flags) {
-        self.address_flags_align |= u64::from(flags.0);
+        self.summary |= u64::from(flags.0);
     }
 }
 

@@ -197,12 +197,27 @@ impl Slot {
     pub(super) unsafe fn record(self, may_be_freed: bool) -> Option<Record> {
         // SAFETY: the caller's promise is passed on.
         let entry = unsafe { self.entry() };
-        match entry.summary.get() {
-            summary if summary == 0 || (summary & FREED != 0 && !may_be_freed) => None,
-            summary => {
-                Some(Record::in_slot(self.start, (summary & !FREED) as u64, entry.id.get() as u64))
-            }
+        let summary = entry.summary.get();
+        if summary == 0 || (summary & FREED != 0 && !may_be_freed) {
+            return None;
         }
+        let address = self.start.wrapping_add(Record::front_of(summary as u64));
+        Some(Record::in_slot(address, (summary & !FREED) as u64, entry.id.get() as u64))
+    }
+
+    /// The record of the live block that starts at `address`.
+    #[inline(always)]
+    pub(super) unsafe fn record_of(self, address: usize) -> Option<Record> {
+        // SAFETY: the caller's promise is passed on.
+        let entry = unsafe { self.entry() };
+        let summary = entry.summary.get();
+        if summary == 0
+            || summary & FREED != 0
+            || address.wrapping_sub(self.start) != Record::front_of(summary as u64)
+        {
+            return None;
+        }
+        Some(Record::in_slot(address, summary as u64, entry.id.get() as u64))
     }
 
     /// The summary goes last, so that a reader who sees it sees the rest too.
@@ -211,21 +226,21 @@ impl Slot {
         // SAFETY: the caller's promise is passed on.
         let entry = unsafe { self.entry() };
         entry.id.set(record.id_bits() as usize);
-        entry.summary.set(record.summary() as usize);
+        entry.summary.set(record.summary as usize);
     }
 
     #[inline(always)]
-    pub(super) unsafe fn mark_freed(self, record: &Record) {
+    pub(super) unsafe fn mark_freed(self, address: usize, record: &Record) {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.entry() }.summary.set(record.summary() as usize | FREED);
+        unsafe { self.entry() }.summary.set(record.summary as usize | FREED);
         // Until now a scan had to find a pointer to the block, and may have stopped this thread.
-        sys::opaque(self.start);
+        sys::opaque(address);
     }
 
     /// Does nothing if the block has been freed or resized since `record` was read.
     pub(super) unsafe fn add_flags(self, record: &Record, flags: Flags) {
         // SAFETY: the caller's promise is passed on.
-        let (entry, summary) = (unsafe { self.entry() }, record.summary() as usize);
+        let (entry, summary) = (unsafe { self.entry() }, record.summary as usize);
         entry.summary.exchange(summary, summary | flags.bits());
     }
 }

@@ -130,7 +130,13 @@ impl Spans {
     }
 
     /// Maps a span of about `wanted` bytes.
-    pub fn map(&self, _: &Busy, slot_size: usize, wanted: usize) -> Option<SpanId> {
+    pub fn map(
+        &self,
+        _: &Busy,
+        slot_size: usize,
+        wanted: usize,
+        will_be_filled: bool,
+    ) -> Option<SpanId> {
         const ATTEMPTS: usize = 3;
         /// How many granules to pass over if the OS has put something else there.
         const LEAP: usize = 1024;
@@ -139,7 +145,7 @@ impl Spans {
         for _ in 0..ATTEMPTS {
             let granules = places.find(self.directory(), length / GRANULE)?;
             let start = self.start.get() + granules.start * GRANULE;
-            if !placed::map(start..start + length, length) {
+            if !placed::map(start..start + length, length, will_be_filled) {
                 places.next_granule += LEAP;
                 continue;
             }

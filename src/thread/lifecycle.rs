@@ -64,7 +64,7 @@ impl Local {
     }
 
     /// Takes note of a thread that is new to us. The mode is `Busy`.
-    #[inline]
+    #[inline(always)]
     pub fn register(&self) {
         if matches!(self.identity.phase.get(), Phase::Unseen) {
             super::on_side_stack(|| self.register_now());

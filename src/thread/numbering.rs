@@ -7,6 +7,7 @@ use super::id_ranges::{self, IdRanges};
 use super::lifecycle::Phase;
 use super::{AllocId, Busy, CheckId, HOOKS, ID_RANGES, Local, Origin};
 use crate::base::{Cell, OutOfMemory};
+use crate::config::Options;
 
 /// One shared counter would be a contended cache line, so threads take numbers in batches. Batches
 /// grow, so that a thread opens few id ranges however long it runs.
@@ -62,6 +63,15 @@ impl Local {
             id_ranges::count_allocation(id);
         }
         (id, self.ids.first_number.get() + id.offset as u64)
+    }
+
+    /// Whether the next block is one that sampling gives a stack.
+    pub fn wants_stack(&self, options: &Options, size: usize) -> bool {
+        self.sampler.wants_stack(
+            options,
+            size,
+            self.next_number() + (u64::from(self.serial()) << 32) + 1,
+        )
     }
 
     pub(super) fn next_number(&self) -> u64 {

@@ -168,6 +168,7 @@ impl Arena {
         let id @ 1.. = self.classes[class].ring as SpanId else { return None };
         // SAFETY: the ring's spans are this arena's.
         unsafe {
+            (*usage(id)).slots.keep_close((PLENTY / slot_size(class)).max(1));
             let (span, (Group { first, bits }, count)) =
                 (TABLE.spans.get(id), (*usage(id)).slots.take_used(most));
             self.count_free(id, span, count.wrapping_neg());
@@ -253,7 +254,17 @@ impl Arena {
     fn map(&mut self, busy: &Busy, number: usize, class: usize, is_for_fresh: bool) -> bool {
         let slot_size = slot_size(class);
         let share = (self.classes[class].used * slot_size / 4).min(TABLE.spans.bytes() / 1024);
-        let map = || TABLE.spans.map(busy, slot_size, share.max((4 * slot_size).min(4 * GRANULE)));
+        // Each page of small slots is written, and a class that has filled many spans is likely to fill this one.
+        let will_be_filled =
+            slot_size <= 1024 && self.classes[class].used * slot_size > 16 * GRANULE;
+        let map = || {
+            TABLE.spans.map(
+                busy,
+                slot_size,
+                share.max((4 * slot_size).min(4 * GRANULE)),
+                will_be_filled,
+            )
+        };
         let Some(id) = map().or_else(|| spare::trim(busy).then(map)?) else { return false };
         // SAFETY: the span is new, and so is its bitmap.
         unsafe {

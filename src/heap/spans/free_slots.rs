@@ -18,14 +18,16 @@ pub struct FreeSlots {
     /// How many bits are set.
     pub free: usize,
     /// The search for free slots goes round, so that it comes first to those that have been free longest.
-    cursor: usize,
+    cursor: u32,
+    /// How many slots before the cursor have been freed since it passed.
+    behind: u32,
 }
 
 impl FreeSlots {
     /// # Safety
     /// `bitmap` has `count` bits, all clear, which only this value and its copies use from now on.
     pub unsafe fn new(bitmap: *mut u64, count: usize) -> Self {
-        Self { bitmap, count, used: 0, free: 0, cursor: 0 }
+        Self { bitmap, count, used: 0, free: 0, cursor: 0, behind: 0 }
     }
 
     pub fn fresh(&self) -> usize {
@@ -57,10 +59,13 @@ impl FreeSlots {
     pub fn take_used(&mut self, most: usize) -> (Group, usize) {
         let (mut first, mut found) = (0, 0);
         while found == 0 && self.free != 0 {
-            let from = if self.cursor < self.used { self.cursor } else { 0 };
+            if self.has_gone_round() {
+                (self.cursor, self.behind) = (0, 0);
+            }
+            let from = self.cursor as usize;
             // SAFETY: it is a used slot.
             (first, found) = (from & !63, *unsafe { self.word_of(from) } & u64::MAX << (from % 64));
-            self.cursor = first + 64;
+            self.cursor = first as u32 + 64;
         }
         let (mut left, mut count) = (found, 0);
         while left != 0 && count < most {
@@ -71,14 +76,22 @@ impl FreeSlots {
             // SAFETY: it is a used slot.
             *unsafe { self.word_of(first) } ^= bits;
             (self.cursor, self.free) =
-                (first + 64 - bits.leading_zeros() as usize, self.free - count);
+                (first as u32 + 64 - bits.leading_zeros(), self.free - count);
         }
         (Group { first, bits }, count)
     }
 
     /// Whether the search has come to the span's end, so that it is the next span's turn.
     pub fn has_gone_round(&self) -> bool {
-        self.cursor >= self.used
+        self.cursor as usize >= self.used
+    }
+
+    /// Starts the search anew if most slots before it, and `at_least` so many, are free again. A thread
+    /// that went on through all that it has ever used would keep missing the CPU's cache.
+    pub fn keep_close(&mut self, at_least: usize) {
+        if self.behind as usize >= at_least && self.behind >= self.cursor / 2 {
+            (self.cursor, self.behind) = (0, 0);
+        }
     }
 
     /// Returns false if the slot was not in use, as when two threads free one block at once.
@@ -93,6 +106,7 @@ impl FreeSlots {
             *self.word_of(slot) |= bit;
         }
         self.free = self.free.wrapping_add(1);
+        self.behind = self.behind.wrapping_add((slot < self.cursor as usize) as u32);
         true
     }
 }

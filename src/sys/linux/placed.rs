@@ -26,10 +26,9 @@ pub fn limit() -> usize {
 }
 
 /// Maps zeroed `pages`, which start at a multiple of 64 KiB and may later grow to `room` bytes. Fails
-/// if any of them is taken.
-pub fn map(pages: Range<usize>, _room: usize) -> bool {
-    // SAFETY: there is no room to keep to.
-    unsafe { extend(pages) }
+/// if any of them is taken. If all `will_be_used`, it is quicker to get them at once.
+pub fn map(pages: Range<usize>, _room: usize, will_be_used: bool) -> bool {
+    map_as(pages, if will_be_used { libc::MAP_POPULATE } else { 0 })
 }
 
 /// Adds zeroed `pages` to a mapping. Fails if any of them is taken.
@@ -37,7 +36,12 @@ pub fn map(pages: Range<usize>, _room: usize) -> bool {
 /// # Safety
 /// They follow a mapping from [`map`], within its room.
 pub unsafe fn extend(pages: Range<usize>) -> bool {
-    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+    map_as(pages, 0)
+}
+
+fn map_as(pages: Range<usize>, flags: i32) -> bool {
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON | flags);
     let error = errno().get();
     // SAFETY: without `MAP_FIXED` the address is a hint, so nothing is replaced.
     let start = unsafe { libc::mmap(pages.start as *mut _, pages.len(), access, kind, -1, 0) };

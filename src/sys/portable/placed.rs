@@ -10,7 +10,7 @@ pub fn limit() -> usize {
     0
 }
 
-pub fn map(_: Range<usize>, _: usize) -> bool {
+pub fn map(_: Range<usize>, _: usize, _: bool) -> bool {
     false
 }
 

@@ -28,7 +28,7 @@ unsafe fn allocate(pages: Range<usize>, step: u32) -> bool {
     }
 }
 
-pub fn map(pages: Range<usize>, room: usize) -> bool {
+pub fn map(pages: Range<usize>, room: usize, _: bool) -> bool {
     // SAFETY: only what has just been reserved is committed, or released.
     unsafe {
         let is_reserved = allocate(pages.start..pages.start + room, MEM_RESERVE);
