@@ -226,6 +226,11 @@ fn costs(system: &Checker, leakhound: &Checker) {
         "| Memory for a gibibyte that is never touched, and the tracker itself | {:.1} MiB |",
         extra_bytes("untouched", 1.0) / 1048576.0
     );
+    let [freed, threads] = ["free_all", "threads"]
+        .map(|it| (run(it, 1.0).figure - system.median_run(it, 1.0).figure) / 1048576.0);
+    println!(
+        "| More resident memory than on the system's allocator: after 1 GiB is freed, with 1,000 threads | {freed:.0}, {threads:.0} MiB |"
+    );
     let (check, scan) = (run("check", 1.0).figure, run("scan", 1.0).figure);
     println!("| A scan of a million blocks | {:.0} ms |", scan * 1e3);
     println!("| A check that frees its 100 blocks, beside those | 1/{:.0} of that |", scan / check);
@@ -244,7 +249,7 @@ fn costs(system: &Checker, leakhound: &Checker) {
         small.figure
     );
     println!("| The same at ten million | {:.1} times the time |", large.figure / small.figure);
-    // With no leak check, every block gets the inner allocator's address.
+    // With no leak check, no block gets a fresh address.
     let recycling = leakhound.with("recycling", "detect_leaks=0");
     for (workload, scale, what) in [
         ("sieve", 10.49, "a check that allocates 10 GiB and keeps one block in 1,000"),

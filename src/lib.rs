@@ -39,7 +39,9 @@ mod table;
 
 mod heap;
 
+mod inspect;
 mod scan;
+mod slots;
 
 mod graph;
 

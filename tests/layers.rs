@@ -2,14 +2,15 @@
 // The source is the same for every target, and an emulator is slow to read it.
 #![cfg(all(target_arch = "x86_64", unix))]
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 
-const LAYERS: [&str; 13] = [
-    "sys", "base", "config", "thread", "stack", "table", "heap", "scan", "graph", "symbols",
-    "report", "runtime", "api",
+const LAYERS: [&str; 15] = [
+    "sys", "base", "inspect", "config", "thread", "stack", "table", "slots", "heap", "scan",
+    "graph", "symbols", "report", "runtime", "api",
 ];
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
@@ -85,11 +86,52 @@ fn no_layer_imports_a_later_one() {
 
 #[test]
 fn only_sys_asks_which_platform_it_is_on() {
-    let asks = r"cfg(!|_attr)?\(.*\b(target_\w+|unix|windows|miri|leakhound_portable)\b|libc::|windows_sys::";
-    let asks = Regex::new(asks).unwrap();
+    let asks =
+        Regex::new(r"cfg(!|_attr)?\(.*\b(target_\w+|unix|windows|miri|leakhound_portable)\b")
+            .unwrap();
+    let calls =
+        Regex::new(r"libc::|windows_sys::|sys::(linux|unix|windows)\b|by_platform").unwrap();
     for (path, code) in files(&source()).iter().filter(|(path, _)| !path.starts_with("sys")) {
         assert!(!asks.is_match(code), "in {}", path.display());
+        assert!(path.starts_with("inspect") || !calls.is_match(code), "in {}", path.display());
     }
+}
+
+/// The files beside the one at `path` that its `code` takes something from, also through their `mod.rs`.
+fn siblings_used(all: &BTreeMap<PathBuf, String>, path: &Path, code: &str) -> BTreeSet<PathBuf> {
+    let (names, code) = (Regex::new(r"\w+").unwrap(), code.split("#[test]").next().unwrap());
+    let code = code.split("mod tests {").next().unwrap().replace("super::super::", "");
+    let file_of = |name: &str| {
+        let exports = Regex::new(&format!(r"use (\w+)::[^;]*\b{name}\b")).unwrap();
+        let exporter =
+            exports.captures(&all[&path.with_file_name("mod.rs")]).map(|it| it[1].to_owned());
+        let files = [Some(name.to_owned()), exporter].into_iter().flatten();
+        files
+            .map(|file| path.with_file_name(file + ".rs"))
+            .find(|file| all.contains_key(file) && file != path)
+    };
+    let imports = Regex::new(r"super::(\{[^;]*\}|\w+)").unwrap();
+    let imports = imports.captures_iter(&code).map(|it| it.get(1).unwrap().as_str());
+    imports
+        .flat_map(|import| names.find_iter(import))
+        .filter_map(|name| file_of(name.as_str()))
+        .collect()
+}
+
+#[test]
+fn the_files_of_a_folder_import_one_another_in_no_circle() {
+    let all = BTreeMap::from_iter(files(&source()));
+    let inner =
+        all.iter().filter(|(path, _)| !path.ends_with("mod.rs") && !path.ends_with("lib.rs"));
+    let mut left =
+        BTreeMap::from_iter(inner.map(|(path, code)| (path, siblings_used(&all, path, code))));
+    assert!(left[&PathBuf::from("heap/realloc.rs")].contains(Path::new("heap/allocate.rs")));
+    while let Some(leaf) =
+        left.iter().find(|it| it.1.iter().all(|used| !left.contains_key(used))).map(|it| *it.0)
+    {
+        left.remove(leaf);
+    }
+    assert!(left.is_empty(), "{:?}", left.keys());
 }
 
 #[test]

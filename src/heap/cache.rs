@@ -9,9 +9,9 @@ use allocator_api2::alloc::Allocator;
 
 use super::counter::{self, Counter, Sums, Tally, Totals};
 use super::policy::{HAS_LOW_CHUNKS, POLICY, WILL_SCAN};
-use super::spans::{self, ARENAS, CLASSES, Freshness, Request, Taken};
 use super::turns;
 use crate::base::{Cell, List, Mutex, Private, Rank, mutex};
+use crate::slots::{self, ARENAS, CLASSES, Freshness, Request, Taken};
 use crate::sys::Word;
 use crate::table::{GRANULE, Row, Slot, SlotId};
 use crate::thread::{self, Busy, Local, Mode};
@@ -114,11 +114,11 @@ impl Cache {
 
     #[inline(never)]
     fn refill(&self, local: &Local, busy: &Busy, class: usize) -> bool {
-        let (batch, slot_size) = (&self.batches[class], spans::slot_size(class));
+        let (batch, slot_size) = (&self.batches[class], slots::slot_size(class));
         let most = if slot_size > MAX_CLEARED { 1 } else { (BATCH_BYTES.get() / slot_size).max(1) };
         let gap = [1, GRANULE, 0][batch.gap.replace(Gap::None) as usize];
         let request = Request { class, most, freshness: batch.freshness(local), gap };
-        let Some(Taken { row, bits, is_fresh }) = spans::take(busy, self.arena.get(), &request)
+        let Some(Taken { row, bits, is_fresh }) = slots::take(busy, self.arena.get(), &request)
         else {
             return false;
         };
@@ -163,7 +163,7 @@ impl Cache {
                 (&raw const self.freed).cast(),
                 self.freed_count.replace(0),
             );
-            spans::give_back(busy, freed);
+            slots::give_back(busy, freed);
         }
     }
 

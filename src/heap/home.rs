@@ -9,8 +9,8 @@ use std::ops::Range;
 use super::block::{Block, REDZONE, TAIL};
 use super::cache::Cache;
 use super::policy::{HAS_LOW_CHUNKS, POLICY};
-use super::spans::{self, class_of};
 use super::{pages, scrub};
+use crate::slots::{self, class_of};
 use crate::sys;
 use crate::table::{Flags, GRANULE, MAX_SLOT, Record, Slot, TABLE};
 use crate::thread::{self, Local};
@@ -89,7 +89,7 @@ impl Block {
         let length = self.mapping_length();
         let map = || length.and_then(|length| pages::map(length, length.saturating_mul(GROWTH)));
         let base = thread::on_side_stack_in_debug(|| {
-            map().or_else(|| thread::local().busy(spans::trim).then(map)?)
+            map().or_else(|| thread::local().busy(slots::trim).then(map)?)
         });
         if let Some(base) = base {
             cache.spend_on_huge();

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{cache, quarantine, spans, sweep, turns};
+use super::{cache, quarantine, sweep, turns};
 use crate::base::{self, RawLock, lock};
-use crate::stack;
-use crate::sys::{self, Backoff};
+use crate::slots;
+use crate::sys::Backoff;
 use crate::table::{self, Record, TABLE};
 use crate::thread::{self, Busy, Mode};
+use crate::{inspect, stack};
 
 /// How long a thread may stay inside the allocator before a scan gives up.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -19,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// blocks, before it has to wait. Only while the threads are stopped is the table certain to be still.
 pub struct AllLocked {
     /// Taken before our own locks, since a thread may allocate while it holds the C heap's.
-    c_heap: Option<sys::HeldHeap>,
+    c_heap: Option<inspect::HeldHeap>,
     pub busy: Busy,
 }
 
@@ -37,7 +38,7 @@ fn locks() -> impl Iterator<Item = &'static RawLock> {
         .into_iter()
         .chain(quarantine::all().map(RawLock::of))
         .chain([RawLock::of(&cache::CACHES)])
-        .chain(spans::locks())
+        .chain(slots::locks())
         .chain(thread::locks())
         .chain(stack::locks())
         .chain(table::locks())
@@ -55,7 +56,7 @@ pub fn lock_all() -> Result<AllLocked, LockError> {
         while turns::has_realloc_in_progress() {
             (Instant::now() <= deadline).then(|| backoff.wait())?;
         }
-        locked.c_heap = Some(sys::HeldHeap::default());
+        locked.c_heap = Some(inspect::HeldHeap::default());
         // In a new epoch, a thread's next allocation needs a lock.
         locked
             .reserve_locks(Some(Instant::now() + TIMEOUT))

@@ -8,7 +8,7 @@ use std::alloc::System;
 use super::allocate::{Heap, enter};
 use super::cache;
 use super::free::{Stated, may_be_ours};
-use super::spans;
+use crate::slots;
 use crate::sys::Word;
 use crate::sys::malloc::{self as system, Client};
 use crate::table::{Flags, TABLE};
@@ -149,7 +149,7 @@ pub fn trim() -> bool {
     let Some(local) = tracked_thread() else { return false };
     let before = TABLE.spans.bytes();
     cache::with(local, |cache| {
-        cache.map(|cache| local.busy(|busy| (cache.empty(busy), spans::trim(busy))))
+        cache.map(|cache| local.busy(|busy| (cache.empty(busy), slots::trim(busy))))
     });
     TABLE.spans.bytes() < before
 }

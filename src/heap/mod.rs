@@ -23,7 +23,6 @@ mod realloc;
 mod recent;
 pub mod sampled;
 mod scrub;
-mod spans;
 mod sweep;
 mod turns;
 mod watch;
@@ -39,6 +38,7 @@ pub use sweep::{keep_id_ranges, sweep_step};
 pub use turns::is_torn;
 
 use crate::config::Options;
+use crate::slots;
 use crate::sys::placed;
 use crate::table::TABLE;
 
@@ -55,7 +55,7 @@ pub fn configure(options: &Options, is_wrapping: bool, sink: &'static Sink) {
     let has_spans = options.enabled
         && options.record_all
         && TABLE.spans.configure(unused.start + offset..unused.start + quarter)
-        && spans::prepare();
+        && slots::prepare();
     pages::configure(unused.start + quarter..unused.end, offset);
     policy::configure(options, is_wrapping, has_spans);
 }

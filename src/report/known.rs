@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::cause::Finder;
 use super::run::Run;
-use super::{journal, output};
+use super::{file, journal};
 use crate::base::{Count, Escaped, notice};
 use crate::config::{self, Allowance, Baseline, Key};
 use crate::graph::Source;
@@ -180,7 +180,7 @@ pub fn write_baseline(_: &MayAllocate, saw_all: bool) -> bool {
     let update = |path: &Path, seen: &Amounts, replaces: &dyn Fn(&Key) -> bool| {
         let mut baseline = Baseline::read(path, true)?;
         baseline.update(seen, replaces);
-        output::replace(path, &|out| write!(out, "{baseline}")).map_err(fault)?;
+        file::replace(path, &|out| write!(out, "{baseline}")).map_err(fault)?;
         Ok::<_, String>(baseline.amounts())
     };
     let write = || {

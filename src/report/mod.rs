@@ -5,6 +5,7 @@ mod build;
 mod cause;
 mod causes;
 mod crt;
+mod file;
 mod growth;
 mod heap_error;
 mod heap_snapshot;

@@ -1,11 +1,11 @@
 //! Sends reports and notices to where they belong.
 
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::file::{Writes, append, replace};
 use super::{HeapSnapshot, Report, Subject, journal, known, suppressed};
 use crate::base::{Escaped, notice, write_stderr};
 use crate::config::{self, Color, Format, Options};
@@ -71,24 +71,6 @@ fn log_file(options: &Options, tag: &str) -> PathBuf {
     let path = options.log_path.split("%%").map(expand).collect::<Vec<_>>().join("%");
     let name = executable_name(options).map_or_else(String::new, |name| format!(".{name}"));
     format!("{path}{name}.{}{tag}{}", std::process::id(), options.log_suffix).into()
-}
-
-type Writes<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
-
-fn append(path: &Path, write: Writes<'_>) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut file = BufWriter::new(File::options().create(true).append(true).open(path)?);
-    write(&mut file).and_then(|()| file.flush())
-}
-
-/// The file appears only once it is whole.
-pub fn replace(path: &Path, write: Writes<'_>) -> io::Result<()> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let draft = path.with_file_name(format!(".{name}.partial"));
-    let _ = fs::remove_file(&draft);
-    append(&draft, write)
-        .and_then(|()| sys::when_not_in_use(|| fs::rename(&draft, path)))
-        .inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
 /// A program that was started by `exec`, or in a container, may have the id of an earlier one.
@@ -245,19 +227,4 @@ pub fn print_break(may_allocate: &MayAllocate, record: &Record, origin: &Origin,
             Stacks::resolve(may_allocate, [stack]).get(stack).lines().to_string().as_bytes(),
         );
     });
-}
-
-#[test]
-fn a_file_is_replaced_though_a_reader_has_it_open_for_a_moment() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = &folder.path().join("report");
-    fs::write(path, "old").unwrap();
-    let reader = File::open(path).unwrap();
-    let closing = std::thread::spawn(move || {
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        drop(reader);
-    });
-    replace(path, &|out| write!(out, "new")).unwrap();
-    closing.join().unwrap();
-    assert_eq!(fs::read_to_string(path).unwrap(), "new");
 }

@@ -7,9 +7,9 @@ mod heap_events;
 mod monitor;
 mod query;
 mod start;
+mod status;
 
 pub use exit::cancel as cancel_reports;
 pub use query::Query;
-pub use start::{
-    Role, is_active, is_global_allocator, require_tracker, start, why_disabled, why_not_exact,
-};
+pub use start::{Role, start};
+pub use status::{is_active, is_global_allocator, require_tracker, why_disabled, why_not_exact};

@@ -1,11 +1,11 @@
-//! Starts the tracker, and knows whether it is the global allocator.
+//! Starts the tracker.
 
 use std::fmt::Arguments;
 use std::hint::black_box;
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use super::status::{UNABLE, is_global_allocator, why_disabled};
 use super::{exit, fork, heap_events, monitor};
 use crate::base::{Private, SideStack, notice};
 use crate::config::{self, Options, State};
@@ -40,10 +40,6 @@ static THREAD_HOOKS: thread::Hooks = thread::Hooks {
 
 /// Identifies the one active tracker.
 static ACTIVE: AtomicUsize = AtomicUsize::new(0);
-static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
-/// Why the tracker has turned itself off.
-static UNABLE: OnceLock<ScanError> = OnceLock::new();
-
 /// What a tracker does with its calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -158,16 +154,6 @@ fn std_bypasses_us() -> bool {
     is_bypassed
 }
 
-/// Why no block has a record, if that is so.
-pub fn why_disabled() -> Option<ScanError> {
-    (!config::options().enabled).then(|| UNABLE.get().copied().unwrap_or(ScanError::TurnedOff))
-}
-
-/// Why some blocks have none, so that there can be no verdict.
-pub fn why_not_exact() -> Option<ScanError> {
-    why_disabled().or((!config::options().record_all).then_some(ScanError::Sampled))
-}
-
 /// Whether the exit gets a verdict, or the reason why a user who expects one gets none.
 fn reports_at_exit() -> bool {
     !matches!(why_disabled(), Some(ScanError::TurnedOff | ScanError::AnotherChecker))
@@ -177,35 +163,4 @@ fn reports_at_exit() -> bool {
 fn refuse_to_start(why: Arguments<'_>, options: &Options) -> ! {
     notice(why);
     sys::exit_at_once(options.status_if_unable_to_go_on())
-}
-
-/// It allocates a block, and sees whether that reaches the tracker. Before `main`, that also starts
-/// the tracker in a program that would allocate late or never.
-pub fn is_global_allocator() -> bool {
-    if !IS_GLOBAL.load(Relaxed) {
-        let local = thread::local();
-        local.start.saw_internal.set(false);
-        thread::internally(|_| drop(black_box(Box::new(0_u8))));
-        // A tracker that is disabled, or that samples, passes the block on unseen. For that one it is
-        // enough to have started.
-        if local.start.saw_internal.get() || (config::has_options() && why_not_exact().is_some()) {
-            IS_GLOBAL.store(true, Relaxed);
-        }
-    }
-    IS_GLOBAL.load(Relaxed)
-}
-
-pub fn is_active() -> bool {
-    is_global_allocator() && config::options().enabled
-}
-
-/// Each function that gives a verdict starts here, so that none can pass in silence with nothing tracked.
-#[track_caller]
-pub fn require_tracker() -> &'static Options {
-    assert!(
-        is_global_allocator(),
-        "leakhound::Tracker is not the global allocator. Add this to the program, or to the tests:\n\
-         #[global_allocator]\nstatic ALLOC: leakhound::Tracker = leakhound::Tracker::new();"
-    );
-    config::options()
 }

@@ -27,7 +27,8 @@ pub use snapshot::{Root, Snapshot, snapshot};
 
 use crate::base::List;
 use crate::heap;
-use crate::sys::{self, World};
+use crate::inspect::World;
+use crate::sys;
 use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, CheckId, IdRangesCopy, Origin};
 

@@ -11,8 +11,9 @@ use super::marker::Marker;
 use super::process_memory::{BUFFER_BYTES, ProcessMemory};
 use crate::base::{self, List, Purpose};
 use crate::heap::AllLocked;
+use crate::inspect::{self, KnownStacks, ThreadView, World};
 use crate::stack;
-use crate::sys::{self, Context, Frame, KnownStacks, RootFrame, ThreadId, ThreadView, World};
+use crate::sys::{self, Context, Frame, RootFrame, ThreadId};
 use crate::table::{REGIONS, TABLE};
 use crate::thread::{self, ThreadEntry};
 
@@ -102,7 +103,7 @@ impl Roots<'_> {
         let mut dead = List::with_capacity(
             mappings + TABLE.spans.count() + self.threads.len() + world.threads().count(),
         )?;
-        let map = sys::MemoryMap::read(reader)?;
+        let map = inspect::MemoryMap::read(reader)?;
         let mut outcome = Ok(());
         base::visit_mappings(|range, purpose| {
             outcome = outcome.and(own.push_reserved((range, purpose)))
@@ -204,9 +205,9 @@ struct LiveAreas<'a, 'b> {
     dead: &'a [Range<usize>],
 }
 
-impl sys::AreaVisitor for LiveAreas<'_, '_> {
+impl inspect::AreaVisitor for LiveAreas<'_, '_> {
     fn area(&mut self, range: Range<usize>) {
-        sys::visit_gaps(range, self.dead, |live| self.marker.mark_from_range(live));
+        inspect::visit_gaps(range, self.dead, |live| self.marker.mark_from_range(live));
     }
 
     fn resident_pages(&mut self, range: Range<usize>) {

@@ -38,16 +38,6 @@ impl Context {
     }
 }
 
-/// What a scan knows of another thread.
-#[allow(dead_code, reason = "only Linux leaves threads alone")]
-pub enum ThreadView<'a> {
-    /// It cannot run, and this is all that it holds in registers.
-    Stopped { context: &'a Context, vectors: &'a [usize] },
-    /// It was left alone, so it can show that a block is reachable but not that one is leaked. If
-    /// it was asleep, this is what the kernel told of it.
-    Undisturbed(Option<&'a Context>),
-}
-
 /// Where the roots of the thread that asks for a scan start. The frames below are left out, since
 /// their unused slots hold stale pointers.
 #[derive(Clone, Copy)]

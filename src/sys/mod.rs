@@ -20,8 +20,9 @@ pub mod malloc;
 mod no_signals;
 mod rule;
 #[cfg(all(unix, not(miri)))]
-mod unix;
+pub mod unix;
 
+// `by_platform!` lets `inspect` choose its folder too. No other layer may name one of these modules.
 cfg_if::cfg_if! {
     if #[cfg(all(
         not(any(leakhound_portable, miri)),
@@ -32,7 +33,10 @@ cfg_if::cfg_if! {
     ))] {
         mod image;
         #[macro_use]
-        mod linux;
+        pub mod linux;
+        macro_rules! by_platform {
+            (linux => { $($linux:item)* } windows => { $($windows:item)* } portable => { $($portable:item)* }) => { $($linux)* };
+        }
         use linux as platform;
         pub use linux::{modules::has_static_thread_locals, pin_own, static_local::thread_pointer};
     } else if #[cfg(all(not(any(leakhound_portable, miri)), windows, target_arch = "x86_64"))] {
@@ -43,7 +47,10 @@ cfg_if::cfg_if! {
         mod image;
         mod no_rules;
         #[macro_use]
-        mod windows;
+        pub mod windows;
+        macro_rules! by_platform {
+            (linux => { $($linux:item)* } windows => { $($windows:item)* } portable => { $($portable:item)* }) => { $($windows)* };
+        }
         use windows as platform;
     } else {
         #[cfg_attr(all(not(miri), any(unix, all(windows, target_env = "gnu"))), path = "keyed_local.rs")]
@@ -53,6 +60,9 @@ cfg_if::cfg_if! {
         mod no_rules;
         #[macro_use]
         mod portable;
+        macro_rules! by_platform {
+            (linux => { $($linux:item)* } windows => { $($windows:item)* } portable => { $($portable:item)* }) => { $($portable)* };
+        }
         use portable as platform;
     }
 }
@@ -66,8 +76,8 @@ pub use platform::{
 
 // For the scan.
 pub use platform::{
-    HAS_SCAN, HeldHeap, MALLOC_POINTS_AT_BLOCKS, MemoryMap, Reader, World, call_on_stack,
-    is_readable, is_sandboxed, visit_nearby_roots,
+    HAS_SCAN, MALLOC_POINTS_AT_BLOCKS, Reader, call_on_stack, is_readable, is_sandboxed,
+    visit_nearby_roots,
 };
 
 // For knowing a thread's name, its stack, and when its start is over.
@@ -96,7 +106,7 @@ pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 
 // The rest is the same on every platform.
 pub use backoff::{Backoff, sleep};
-pub use context::{Context, Frame, RootFrame, ThreadView};
+pub use context::{Context, Frame, RootFrame};
 pub use cpu::{
     Position, Word, add_alone, clear_scratch_registers, code_address, load_relaxed, load_short,
     load_word, opaque, order_for_the_compiler, stack_pointer, store_relaxed, untagged, weigh_stack,
@@ -105,9 +115,7 @@ pub use file_lock::{lock_for_replacing, when_not_in_use};
 #[allow(unused_imports, reason = "the portable layer may use std's threads")]
 use helper_task::{HELPER_STACK, HelperTask};
 pub use hooks::{Hooks, install_hooks};
-#[allow(unused_imports, reason = "the portable layer stops no thread")]
-use inspection::STOP_TIMEOUT;
-pub use inspection::{AreaVisitor, Error, KnownStacks, LazyReader, read_if_readable, visit_gaps};
+pub use inspection::{Error, LazyReader, read_if_readable};
 pub use list::{List, ListAllocator, OutOfMemory, lend_memory};
 #[cfg(test)]
 pub use platform::test_stacks;

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::label::ThreadLabel;
-use super::local::Busy;
+use super::mode::Busy;
 use crate::base::{List, Mutex, OutOfMemory, Rank, Words, mutex};
 use crate::sys::Word;
 

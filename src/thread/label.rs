@@ -95,13 +95,15 @@ impl ThreadLabel {
     /// allocator it aborts the process if the thread is just starting or ending.
     ///
     /// # Safety
-    /// The thread has only just started.
-    pub unsafe fn take_current_name(&mut self, spawned_by_main: bool, hold_block: sys::HoldBlock) {
+    /// The thread has only just started. Its thread-locals at the `skipped` addresses may point anywhere.
+    pub unsafe fn take_current_name(
+        &mut self,
+        spawned_by_main: bool,
+        hold_block: sys::HoldBlock,
+        skipped: std::ops::Range<usize>,
+    ) {
         let short_name = sys::short_thread_name();
         let inherited = std::mem::replace(&mut self.short_name, short_name);
-        // Our own state has the ends of stacks, which are the starts of other mappings.
-        let ours = std::ptr::from_ref(super::local()).addr();
-        let skipped = ours..ours + size_of::<super::Local>();
         // SAFETY: the caller's promise is passed on.
         self.name = match unsafe { sys::full_thread_name(&short_name, hold_block, skipped) } {
             Some(name) => intern(&name),

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::identity::Phase;
 use super::local::{local, release_local};
 use super::{
     AllocId, Busy, HOOKS, ID_RANGES, Local, MayAllocate, Mode, Origin, ThreadEntry, ThreadLabel,
@@ -20,42 +21,6 @@ const CLEARED_BYTES: usize = 24 << 10;
 
 static NEXT_SERIAL: AtomicU32 = AtomicU32::new(1);
 static MAIN: OnceLock<ThreadLabel> = OnceLock::new();
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    Unseen,
-    /// How many allocations std makes here depends on other threads, so they get no ordinal.
-    Starting {
-        allocations: u8,
-    },
-    Running,
-    Ended,
-}
-
-/// Which thread this is, and how far it has come.
-pub struct Identity {
-    pub phase: Cell<Phase>,
-    pub label: Cell<ThreadLabel>,
-    /// A copy of the label's, which is quicker to read.
-    serial: Cell<u32>,
-    /// The serial of the thread that spawned it, if that is known.
-    spawner: Cell<Option<u32>>,
-    started_by_std: Cell<bool>,
-    tombstone: Cell<usize>,
-}
-
-impl Identity {
-    pub const fn new() -> Self {
-        Self {
-            phase: Cell::new(Phase::Unseen),
-            label: Cell::new(ThreadLabel::UNKNOWN),
-            serial: Cell::new(ThreadLabel::UNKNOWN.serial),
-            spawner: Cell::new(None),
-            started_by_std: Cell::new(false),
-            tombstone: Cell::new(0),
-        }
-    }
-}
 
 impl Local {
     #[inline(always)]
@@ -151,8 +116,16 @@ impl Local {
         let mut label = self.identity.label.get();
         let hold_block =
             HOOKS.get().map_or::<sys::HoldBlock, _>(|_, _| (), |hooks| hooks.hold_block);
+        // Our own state has the ends of stacks, which are the starts of other mappings.
+        let ours = std::ptr::from_ref(self).addr();
         // SAFETY: this is the end of the thread's start.
-        unsafe { label.take_current_name(self.identity.spawner.get() == Some(0), hold_block) };
+        unsafe {
+            label.take_current_name(
+                self.identity.spawner.get() == Some(0),
+                hold_block,
+                ours..ours + size_of::<Self>(),
+            )
+        };
         self.identity.label.set(label);
         self.identity.phase.set(Phase::Running);
         // The starting id range has no ordinals, so it must not be extended.

@@ -2,24 +2,14 @@
 
 use std::marker::PhantomData;
 
-use super::lifecycle::Identity;
-use super::numbering::IdCursor;
+use super::identity::{IdCursor, Identity};
+use super::mode::{Busy, Mode};
 use super::sampler::Sampler;
-use super::side_stack::StackState;
+use super::stack_state::StackState;
 use crate::base::{self, Cell};
 use crate::sys;
 
 per_thread!(local, release_local: Local = Local::new());
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Mode {
-    /// Running the application's code.
-    User,
-    /// Running our own code, whose blocks get no number.
-    Internal,
-    /// Inside `alloc` or `dealloc`, perhaps with a lock held.
-    Busy,
-}
 
 /// It has no destructor, so it stays usable until the thread's very last instruction.
 pub struct Local {
@@ -116,7 +106,7 @@ impl Local {
         let before = self.mode.get();
         self.mode.set(Mode::Busy);
         sys::order_for_the_compiler();
-        Busy { before, is_per_thread: PhantomData }
+        Busy::entered_from(before)
     }
 
     #[inline(always)]
@@ -135,22 +125,6 @@ impl Local {
         }
         let _restore = Restore(&self.mode, self.mode.replace(mode));
         work()
-    }
-}
-
-/// Shows that the thread may hold a lock. A signal handler that allocates meanwhile sees the mode
-/// `Busy`, and does not wait for one.
-#[must_use]
-pub struct Busy {
-    pub before: Mode,
-    is_per_thread: PhantomData<*const ()>,
-}
-
-impl Busy {
-    /// For a caller that is in that mode already, or that has deferred signals.
-    #[inline(always)]
-    pub const fn vouched_for() -> Self {
-        Self { before: Mode::Busy, is_per_thread: PhantomData }
     }
 }
 

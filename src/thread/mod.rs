@@ -2,13 +2,16 @@
 
 mod ending;
 mod id_ranges;
+mod identity;
 mod label;
 mod lifecycle;
 mod local;
+mod mode;
 mod numbering;
 mod registry;
 mod sampler;
 mod side_stack;
+mod stack_state;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -20,11 +23,13 @@ pub use id_ranges::{
 };
 pub use label::{ThreadLabel, is_known_name};
 pub use lifecycle::{end_thread, spawn_helper};
-pub use local::{Busy, Local, MayAllocate, Mode, internally, local};
+pub use local::{Local, MayAllocate, internally, local};
+pub use mode::{Busy, Mode};
 pub use registry::{
     ThreadEntry, forget_other_threads, has_had_others, has_user_threads, is_running, known_threads,
 };
-pub use side_stack::{StackState, on_new_stack, on_side_stack, on_side_stack_in_debug, with_room};
+pub use side_stack::{on_new_stack, on_side_stack, on_side_stack_in_debug, with_room};
+pub use stack_state::StackState;
 
 use crate::base::RawLock;
 use crate::sys::{HoldBlock, Position};

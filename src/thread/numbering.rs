@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::id_ranges::{self, IdRanges};
-use super::lifecycle::Phase;
+use super::identity::Phase;
 use super::{AllocId, Busy, CheckId, HOOKS, ID_RANGES, Local, Origin};
-use crate::base::{Cell, OutOfMemory};
+use crate::base::OutOfMemory;
 use crate::config::Options;
 
 /// One shared counter would be a contended cache line, so threads take numbers in batches. Batches
@@ -15,32 +15,6 @@ const MIN_BATCH: u64 = 1024;
 const MAX_BATCH: u64 = 1 << 24;
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
-
-/// Where a thread is in its current id range.
-pub struct IdCursor {
-    pub next: Cell<AllocId>,
-    /// The offset at which the range has to be extended or replaced.
-    pub limit: Cell<u32>,
-    pub epoch: Cell<u64>,
-    first_number: Cell<u64>,
-    first_ordinal: Cell<u64>,
-    batch_end: Cell<u64>,
-    is_checked: Cell<bool>,
-}
-
-impl IdCursor {
-    pub const fn new() -> Self {
-        Self {
-            next: Cell::new(AllocId::NONE),
-            limit: Cell::new(0),
-            epoch: Cell::new(0),
-            first_number: Cell::new(0),
-            first_ordinal: Cell::new(0),
-            batch_end: Cell::new(0),
-            is_checked: Cell::new(false),
-        }
-    }
-}
 
 impl Local {
     /// Whether a check answers for the thread's new blocks.

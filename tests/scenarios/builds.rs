@@ -38,6 +38,7 @@ pub const TESTS: &[Test] = &[
     test!(numbers_hide_no_leak_in_an_executable_whose_heap_lies_low, Scan, Fixtures),
     test!(two_versions_link_into_one_program, Scan, Fixtures),
     test!(a_short_stress_run, Scan, Fixtures),
+    test!(a_short_stress_run_under_the_command, Scan, Fixtures),
 ];
 
 fn other_allocators_and_features_give_the_same_verdicts() {
@@ -168,4 +169,16 @@ fn a_short_stress_run() {
     Run::within(BUILD_TIMEOUT, stress().args(["12", "1"])).exits(0);
     let mut contained = in_a_container(Program { command: stress() }).command;
     Run::within(BUILD_TIMEOUT, contained.args(["6", "13"])).exits(0);
+}
+
+fn a_short_stress_run_under_the_command() {
+    let mut cargo = cargo();
+    cargo.args("build -p cargo-leakhound --manifest-path ../../Cargo.toml --target-dir".split(' '));
+    let target = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    Run::within(BUILD_TIMEOUT, cargo.arg(target)).exits(0);
+    let mut stress =
+        target_command(&build("--example stress_under_the_command --features no_line"));
+    stress.env("STRESS_UNDER", target.join("debug/cargo-leakhound"));
+    Run::within(BUILD_TIMEOUT, stress.args(["12", "1"])).exits(0);
+    Run::within(BUILD_TIMEOUT, &mut in_a_container(Program { command: stress }).command).exits(0);
 }

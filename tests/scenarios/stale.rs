@@ -45,6 +45,9 @@ pub const TESTS: &[Test] = &[
     test!(memory_that_c_has_freed_owns_nothing, Scan, Native, Glibc),
     test!(a_stale_word_does_not_merge_alike_cycles, Scan),
     test!(a_check_that_keeps_scattered_blocks_wastes_little, Scan, Native),
+    test!(a_thread_that_is_still_ending_hides_no_leak, Scan, Native),
+    test!(freed_memory_goes_back_to_the_os, Scan, Native),
+    test!(a_thousand_threads_keep_little, Scan, Native),
     test!(untouched_memory_stays_untouched, Scan, Native),
     test!(under_a_limit_on_addresses_the_program_keeps_nearly_all_of_them, Scan, Native),
 ];
@@ -218,4 +221,57 @@ fn under_a_limit_on_addresses_the_program_keeps_nearly_all_of_them() {
         });
     });
     program.run().runs_clean();
+}
+
+fn a_thread_that_is_still_ending_hides_no_leak() {
+    /// It runs after `thread::scope` has returned, and keeps the block's address on the stack.
+    struct Lingering(usize);
+    impl Drop for Lingering {
+        fn drop(&mut self) {
+            let (address, start) = (black_box(!self.0), std::time::Instant::now());
+            while start.elapsed().as_micros() < 1000 {
+                black_box(&address);
+            }
+        }
+    }
+    thread_local!(static LAST: RefCell<Option<Lingering>> = const { RefCell::new(None) });
+    fn lose() {
+        std::thread::scope(|scope| {
+            drop(scope.spawn(|| LAST.set(Some(Lingering(!block(33).addr())))))
+        });
+    }
+    for _ in 0..10 {
+        run(lose).leaks(33, 1);
+    }
+}
+
+fn freed_memory_goes_back_to_the_os() {
+    run_with("stacks=0", || {
+        let (before, mut random) = (resident_mib(), fastrand::Rng::with_seed(1));
+        let mut blocks = Vec::from_iter(
+            (0..30_000).map(|_| vec![1_u8; random.usize(8..16) << random.u32(..14)]),
+        );
+        assert!(resident_mib() > before + 300);
+        random.shuffle(&mut blocks);
+        on_a_thread(|| drop(blocks));
+        assert!(resident_mib() < before + 48, "{before} MiB became {}", resident_mib());
+    })
+    .runs_clean();
+}
+
+fn a_thousand_threads_keep_little() {
+    let resident_with = |options| {
+        let run = run_with(options, || {
+            let all = std::sync::Barrier::new(1000);
+            let work = || {
+                (0..300).for_each(|n| drop(black_box(vec![1_u8; 1 + n * 7919 % 3000])));
+                all.wait().is_leader().then(|| print!("{}", resident_mib()));
+                all.wait();
+            };
+            std::thread::scope(|scope| (0..1000).for_each(|_| drop(scope.spawn(work))));
+        });
+        run.runs_clean().stdout.parse::<usize>().unwrap()
+    };
+    let (ours, systems) = (resident_with(""), resident_with("enabled=0"));
+    assert!(ours < systems + 64, "{ours} MiB, against {systems}");
 }

@@ -6,6 +6,7 @@ mod c;
 #[cfg(feature = "leakhound")]
 mod costs;
 mod programs;
+mod resident;
 
 use std::time::Instant;
 
@@ -51,6 +52,9 @@ fn main() {
         "keep_mixed" => seconds(|| programs::keep_mixed(scaled(1_000_000))),
         "leak" => seconds(|| programs::leak(scaled(1_000_000))),
         "untouched" => seconds(|| programs::untouched(scaled(1 << 30))),
+        // These print the resident bytes.
+        "free_all" => resident::after_freeing(scaled(1 << 30)),
+        "threads" => resident::with_threads(scaled(1000)),
         #[cfg(feature = "leakhound")]
         other => costs::measure(other, scaled(1_000_000)),
         #[cfg(not(feature = "leakhound"))]

@@ -13,7 +13,7 @@ fn nested<T>(work: impl FnOnce() -> T) -> T {
     descend(black_box(10), work)
 }
 
-fn next_random(state: &mut u64) -> usize {
+pub fn next_random(state: &mut u64) -> usize {
     *state ^= *state << 13;
     *state ^= *state >> 7;
     *state ^= *state << 17;

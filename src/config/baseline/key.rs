@@ -1,6 +1,6 @@
 //! What an entry of a baseline is for.
 
-use super::plain;
+use std::fmt::Write;
 
 /// A package or a site that is not known.
 pub const UNKNOWN: &str = "?";
@@ -70,6 +70,24 @@ impl Key {
             && (self.test == older.test || is_unnamed)
             && (self.is_cycle, &self.site) == (older.is_cycle, &older.site)
     }
+}
+
+/// Replaces what would end a field or a line, or hide one. A name that has been through this stays.
+fn plain(name: &str) -> String {
+    let mut text = String::new();
+    for (at, character) in name.char_indices() {
+        let is_at_end = at == 0 || at + character.len_utf8() == name.len();
+        let is_special = character.is_control()
+            || "|\u{FEFF}\u{2028}\u{2029}".contains(character)
+            || (is_at_end && character.is_whitespace())
+            || (at == 0 && ("#=>".contains(character) || name.starts_with("<<")));
+        let _ = if is_special {
+            write!(text, "{}", character.escape_unicode())
+        } else {
+            text.write_char(character)
+        };
+    }
+    if text.is_empty() { "?".to_owned() } else { text }
 }
 
 /// rustdoc's name for a doc test, less its line. Signs go as they do from a thread's name.

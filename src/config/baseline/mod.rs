@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 
 pub use key::{DOC_TESTS, Key, MAIN, Target, doc_test_name};
 use once_cell::sync::OnceCell;
-use text::plain;
 
 use crate::base::Escaped;
 use crate::config::Options;

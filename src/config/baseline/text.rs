@@ -1,6 +1,6 @@
 //! The text of a baseline. `docs/baseline.md` describes it.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use super::key::UNKNOWN;
 use super::{Allowance, Baseline, DOC_TESTS, Key, Target};
@@ -124,24 +124,6 @@ fn parse_entry(text: &str) -> Option<(Key, Allowance)> {
     let key =
         Key::new(&Target::new(package, target), test, kind == "cycle", site, number(size, "byte")?);
     Some((key, Allowance { blocks: number(blocks, "block")?, bytes: number(bytes, "byte")? }))
-}
-
-/// Replaces what would end a field or a line, or hide one. A name that has been through this stays.
-pub fn plain(name: &str) -> String {
-    let mut text = String::new();
-    for (at, character) in name.char_indices() {
-        let is_at_end = at == 0 || at + character.len_utf8() == name.len();
-        let is_special = character.is_control()
-            || "|\u{FEFF}\u{2028}\u{2029}".contains(character)
-            || (is_at_end && character.is_whitespace())
-            || (at == 0 && ("#=>".contains(character) || name.starts_with("<<")));
-        let _ = if is_special {
-            write!(text, "{}", character.escape_unicode())
-        } else {
-            text.write_char(character)
-        };
-    }
-    if text.is_empty() { "?".to_owned() } else { text }
 }
 
 impl fmt::Display for Key {

@@ -9,52 +9,43 @@ use super::modules::{self, Code, Module, visit_modules};
 use crate::sys::malloc::Client;
 use crate::sys::{self, List};
 
-struct Initial {
-    /// The code of libraries that were loaded with the program, and so are never unloaded.
-    code: List<Code>,
-    clients: [(Range<usize>, Client); 3],
-}
-
-static INITIAL: OnceLock<Initial> = OnceLock::new();
+static CLIENTS: OnceLock<[(Range<usize>, Client); 3]> = OnceLock::new();
 
 pub fn learn_initial_libraries() {
     // SAFETY: it has no preconditions.
     let loader_base = unsafe { libc::getauxval(libc::AT_BASE) };
-    let clients = [Client::Loader, Client::Unwinder, Client::CLibrary].map(|client| (0..0, client));
-    let mut initial = Initial { code: List::new(), clients };
+    let mut clients =
+        [Client::Loader, Client::Unwinder, Client::CLibrary].map(|client| (0..0, client));
+    let mut initial = List::new();
     let mut is_executable = true;
     visit_modules(&mut |module| {
         let code = module.segments(libc::PF_X).next().unwrap_or(0..0);
         // The loader lists itself after the libraries that it loaded with the program, or among them. A
         // library that is listed later may have been opened by a constructor, and may be closed again.
-        if loader_base != 0 && initial.clients[0].0.is_empty() {
+        if loader_base != 0 && clients[0].0.is_empty() {
             // SAFETY: so this one was loaded with the program.
             let unwind_index = unsafe { module.constant_part(libc::PT_GNU_EH_FRAME) };
-            let _ = initial.code.push(Code { range: code.clone(), unwind_index });
+            let _ = initial.push(Code { range: code.clone(), unwind_index });
         }
         let holds = |function: *const ()| !is_executable && code.contains(&function.addr());
         let is_it = [
             loader_base != 0 && module.base() == loader_base,
-            holds(super::unwind::UNWINDER as *const ()) && !holds(modules::learn as *const ()),
+            holds(modules::UNWINDER as *const ()) && !holds(modules::learn as *const ()),
             holds(libc::getpid as *const ()),
         ];
-        for (client, _) in initial.clients.iter_mut().zip(is_it).filter(|it| it.1) {
+        for (client, _) in clients.iter_mut().zip(is_it).filter(|it| it.1) {
             client.0 = code.clone();
         }
         is_executable = false;
     });
-    let _ = INITIAL.set(initial);
-}
-
-pub fn initial_code(address: usize) -> Option<&'static Code> {
-    Code::holding(&INITIAL.get()?.code, address)
+    let _ = (modules::INITIAL_CODE.set(initial), CLIENTS.set(clients));
 }
 
 #[inline]
 pub fn client_at(address: usize) -> Client {
-    let (Some(initial), mut at) = (INITIAL.get(), 0) else { return Client::Program };
-    while at < initial.clients.len() {
-        let (code, client) = &initial.clients[at];
+    let (Some(clients), mut at) = (CLIENTS.get(), 0) else { return Client::Program };
+    while at < clients.len() {
+        let (code, client) = &clients[at];
         if code.start <= address && address < code.end {
             return *client;
         }
@@ -67,7 +58,7 @@ pub fn client_at(address: usize) -> Client {
 pub fn later_library_imports(functions: &[usize]) -> bool {
     let mut is_found = false;
     visit_modules(&mut |module| {
-        if module.segments(libc::PF_X).any(|code| initial_code(code.start).is_some()) {
+        if module.segments(libc::PF_X).any(|code| modules::is_permanent_code(code.start)) {
             return;
         }
         let mut words = [0; 64];

@@ -1,17 +1,14 @@
 //! Linux, with glibc or musl.
 
-mod c_caches;
-mod c_heap;
 mod exit;
 mod faults;
 pub(super) mod libraries;
-mod maps;
-pub(super) mod modules;
+pub mod modules;
 pub mod placed;
-mod procfs;
+pub mod procfs;
 mod reader;
-mod registers;
-mod sandbox;
+pub mod registers;
+pub mod sandbox;
 #[macro_use]
 pub(super) mod static_local;
 mod switch;
@@ -19,10 +16,8 @@ mod switch;
 pub mod test_stacks;
 mod thread;
 mod unwind;
-mod world;
 
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
-pub use maps::MemoryMap;
 pub use modules::{
     has_sanitizer, is_permanent_code, module_of, pin_own, program_thread_locals, visit_nearby_roots,
 };
@@ -38,7 +33,6 @@ pub use unwind::{
     HAS_RULES, code_version, is_signal_return, lacks_unwind_table, may_unwind, read_rule,
     visit_frames,
 };
-pub use world::World;
 
 pub use super::image::Image;
 pub use super::unix::{
@@ -46,10 +40,6 @@ pub use super::unix::{
     notify_at_thread_end, page_size, spawn, std_is_shared, std_is_starting_thread, thread_handle,
     trap_if_debugged, trusted_variable, unmap,
 };
-
-/// A scan needs none of `malloc`'s locks here.
-#[derive(Default)]
-pub struct HeldHeap(());
 
 pub const HAS_SCAN: bool = true;
 /// glibc's bookkeeping points at chunk headers, which lie outside the blocks.
@@ -89,3 +79,6 @@ pub fn prefer_huge_pages(start: std::ptr::NonNull<u8>, length: usize) {
     // SAFETY: the advice changes no contents.
     unsafe { libc::madvise(page.cast(), length, libc::MADV_HUGEPAGE) };
 }
+
+/// Whether the C library is glibc, and not musl.
+pub const IS_GLIBC: bool = cfg!(target_env = "gnu");

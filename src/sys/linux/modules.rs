@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::sys::List;
 use crate::sys::malloc::IS_PRELOAD;
 
 /// Learned once, at start. Later the loader's lock may be held by a thread that waits for us, or by
@@ -45,6 +46,15 @@ impl Code {
     }
 }
 
+unsafe extern "C" {
+    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
+}
+
+/// Any function of the unwinder's library.
+pub const UNWINDER: unsafe extern "C" fn(*mut c_void) -> usize = _Unwind_GetCFA;
+
+/// The code of the other libraries that were loaded with the program, if that has been learned.
+pub static INITIAL_CODE: OnceLock<List<Code>> = OnceLock::new();
 static KNOWN: OnceLock<Known> = OnceLock::new();
 
 pub struct Module<'a>(&'a libc::dl_phdr_info);
@@ -117,7 +127,7 @@ fn own_thread_local() -> usize {
 
 pub fn learn() {
     let own_code = learn as fn() as usize;
-    let unwinder = super::unwind::UNWINDER as *const ();
+    let unwinder = UNWINDER as *const ();
     let others = [libc::getpid as *const (), libc::pthread_create as *const (), unwinder];
     let own_thread_local = own_thread_local();
     let mut known = Known::default();
@@ -238,7 +248,7 @@ pub fn is_permanent_code(address: usize) -> bool {
 #[inline]
 fn permanent_code(address: usize) -> Option<&'static Code> {
     match Code::holding(&KNOWN.get()?.permanent, address) {
-        None => super::libraries::initial_code(address),
+        None => Code::holding(INITIAL_CODE.get()?, address),
         own => own,
     }
 }

@@ -217,6 +217,12 @@ impl Status {
     }
 }
 
+/// `libc` lacks this call's number for some targets.
+pub const SENDFILE: libc::c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
+/// The numbers of `poll`, `select` and `pause`, which newer CPUs do not have.
+pub const OLD_WAITS: &[libc::c_long] =
+    if cfg!(target_arch = "x86_64") { &[7, 23, 34] } else { &[] };
+
 /// A system call, and where it was made.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Syscall {

@@ -48,9 +48,6 @@ unsafe extern "C" {
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
 }
 
-/// Any function of the unwinder's library.
-pub const UNWINDER: unsafe extern "C" fn(*mut c_void) -> usize = _Unwind_GetCFA;
-
 /// Whether the C runtime's unwinder can be called. A fork may have left behind the thread that held
 /// the loader's lock.
 pub fn may_unwind() -> bool {

@@ -12,8 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use no_scan::{
-    HAS_SCAN, HeldHeap, Image, MemoryMap, Reader, World, call_on_stack, is_readable, visit_frames,
-    visit_nearby_roots,
+    HAS_SCAN, Image, Reader, call_on_stack, is_readable, visit_frames, visit_nearby_roots,
 };
 pub use os::{
     catch_interrupts, die_of_interrupt, exit_at_once, is_interrupted, map, notify_at_thread_end,

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sys::Error;
-use crate::sys::{Context, KnownStacks, ThreadId, ThreadView};
+use crate::sys::{Context, Error};
 
 pub const HAS_SCAN: bool = false;
 
@@ -20,9 +19,6 @@ pub fn is_readable(_: usize) -> bool {
     false
 }
 
-#[derive(Default)]
-pub struct HeldHeap(());
-
 pub struct Reader;
 
 impl Reader {
@@ -36,42 +32,6 @@ impl Reader {
 
     pub fn visit_written(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
         visit(range);
-    }
-}
-
-pub struct World<'a>(&'a std::convert::Infallible);
-
-impl World<'_> {
-    pub fn with(
-        _: &Reader,
-        _: &dyn Fn(ThreadId) -> KnownStacks,
-        _: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        Err(Error::Unsupported)
-    }
-
-    pub fn threads(&self) -> std::iter::Empty<(ThreadId, ThreadView<'_>)> {
-        match *self.0 {}
-    }
-
-    pub fn is_final(&mut self) -> Result<bool, Error> {
-        match *self.0 {}
-    }
-}
-
-pub enum MemoryMap {}
-
-impl MemoryMap {
-    pub fn read(_: &Reader) -> Result<Self, Error> {
-        Err(Error::Unsupported)
-    }
-
-    pub fn stack_around(&self, _: usize) -> Option<Range<usize>> {
-        match *self {}
-    }
-
-    pub fn visit_areas(&self, _: &Reader, _: &mut dyn crate::sys::AreaVisitor) -> bool {
-        match *self {}
     }
 }
 

@@ -6,19 +6,14 @@ use std::ptr::{NonNull, null, null_mut};
 
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::Memory::{
-    GetProcessHeap, HeapWalk, MEM_COMMIT, MEM_PRIVATE, MEM_RELEASE, MEM_RESERVE,
-    MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READWRITE, PAGE_EXECUTE_WRITECOPY, PAGE_GUARD,
-    PAGE_NOACCESS, PAGE_NOCACHE, PAGE_READONLY, PAGE_READWRITE, PAGE_WRITECOMBINE, PAGE_WRITECOPY,
-    PROCESS_HEAP_ENTRY, VirtualAlloc, VirtualFree, VirtualQuery,
-};
-use windows_sys::Win32::System::SystemServices::{
-    PROCESS_HEAP_ENTRY_BUSY, PROCESS_HEAP_REGION, PROCESS_HEAP_UNCOMMITTED_RANGE,
+    MEM_COMMIT, MEM_PRIVATE, MEM_RELEASE, MEM_RESERVE, MEMORY_BASIC_INFORMATION,
+    PAGE_EXECUTE_READWRITE, PAGE_EXECUTE_WRITECOPY, PAGE_GUARD, PAGE_NOACCESS, PAGE_NOCACHE,
+    PAGE_READONLY, PAGE_READWRITE, PAGE_WRITECOMBINE, PAGE_WRITECOPY, VirtualAlloc, VirtualFree,
+    VirtualQuery,
 };
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
-use crate::sys::AreaVisitor;
-use crate::sys::List;
-use crate::sys::{Error, visit_gaps};
+use crate::sys::Error;
 
 /// It is fixed on x86-64.
 pub fn page_size() -> usize {
@@ -40,7 +35,7 @@ pub unsafe fn unmap(start: NonNull<u8>, _: usize) {
 pub fn prefer_huge_pages(_: NonNull<u8>, _: usize) {}
 
 /// Pages that are alike in state and protection.
-pub struct Region(MEMORY_BASIC_INFORMATION);
+pub struct Region(pub MEMORY_BASIC_INFORMATION);
 
 impl Region {
     pub fn at(address: usize) -> Option<Self> {
@@ -116,62 +111,5 @@ impl Reader {
 
     pub fn visit_written(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
         visit(range);
-    }
-}
-
-/// The free blocks of the process's heap, in order. They are full of stale pointers.
-fn free_blocks() -> Result<List<Range<usize>>, Error> {
-    const NOT_FREE: u32 =
-        PROCESS_HEAP_REGION | PROCESS_HEAP_UNCOMMITTED_RANGE | PROCESS_HEAP_ENTRY_BUSY;
-    let (mut free, mut entry) = (List::new(), PROCESS_HEAP_ENTRY::default());
-    // SAFETY: the world is stopped with the heap locked, and only the walk changes `entry`.
-    while unsafe { HeapWalk(GetProcessHeap(), &raw mut entry) } != 0 {
-        if u32::from(entry.wFlags) & NOT_FREE == 0 {
-            free.push(entry.lpData.addr()..entry.lpData.addr() + entry.cbData as usize)?;
-        }
-    }
-    free.sort_unstable_by_key(|block| block.start);
-    Ok(free)
-}
-
-pub struct MemoryMap {
-    areas: List<Range<usize>>,
-    free: List<Range<usize>>,
-}
-
-impl MemoryMap {
-    pub fn read(_: &Reader) -> Result<Self, Error> {
-        let free = free_blocks()?;
-        let areas =
-            || Region::all_from(0).filter(Region::may_hold_pointers).map(|region| region.range());
-        // Growing the list would unmap memory that it has listed.
-        let mut list = List::with_capacity(areas().count() + 64)?;
-        areas().try_for_each(|area| list.push_reserved(area))?;
-        if list.is_empty() { Err(Error::NoProcessInfo) } else { Ok(Self { areas: list, free }) }
-    }
-
-    /// The whole of the stack that `stack_pointer` is in, if it has a thread's guard page.
-    pub fn stack_around(&self, stack_pointer: usize) -> Option<Range<usize>> {
-        let region = Region::at(stack_pointer)?;
-        Region::all_from(region.allocation())
-            .take_while(|below| below.range().end <= stack_pointer)
-            .any(|below| below.0.Protect & PAGE_GUARD != 0)
-            .then(|| region.allocation()..region.range().end)
-    }
-
-    /// Returns false if the program has protected some of its own memory, which may hold pointers.
-    pub fn visit_areas(&self, _: &Reader, visitor: &mut dyn AreaVisitor) -> bool {
-        for area in self.areas.iter() {
-            visit_gaps(area.clone(), &self.free, |used| visitor.area(used));
-        }
-        // Wine starts each stack with such a page, just below the guard page.
-        let ends_a_stack = |region: &Region| {
-            Region::at(region.range().end).is_some_and(|next| next.0.Protect & PAGE_GUARD != 0)
-        };
-        !Region::all_from(0).any(|region| {
-            let MEMORY_BASIC_INFORMATION { State, Type, Protect, .. } = region.0;
-            (State, Type, Protect) == (MEM_COMMIT, MEM_PRIVATE, PAGE_NOACCESS)
-                && !ends_a_stack(&region)
-        })
     }
 }

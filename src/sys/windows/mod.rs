@@ -3,19 +3,18 @@
 mod exit;
 mod faults;
 mod interrupts;
-mod memory;
+pub mod memory;
 mod modules;
 pub mod placed;
 mod process;
 mod switch;
 mod thread;
 mod trap;
-mod unwind;
-mod world;
+pub mod unwind;
 
 pub use faults::{catch_faults, make_inaccessible, max_mappings};
 pub use interrupts::{catch_interrupts, die_of_interrupt, is_interrupted};
-pub use memory::{MemoryMap, Reader, is_readable, map, page_size, prefer_huge_pages, unmap};
+pub use memory::{Reader, is_readable, map, page_size, prefer_huge_pages, unmap};
 pub use modules::{module_of, std_is_shared, visit_nearby_roots};
 pub use process::{exit_at_once, trusted_variable};
 pub use switch::call_on_stack;
@@ -25,7 +24,6 @@ pub use thread::{
 };
 pub use trap::trap_if_debugged;
 pub use unwind::visit_frames;
-pub use world::{HeldHeap, World};
 
 pub use super::image::Image;
 #[cfg(test)]

@@ -19,14 +19,13 @@ use signal_choice::{Chooser, may_lose_its_signal_stack};
 use tracer::{Tracee, YamaException};
 use waits::Effect;
 
-use super::procfs::{self, Activity, State, Status, Syscall, Tasks};
-use super::registers::{RED_ZONE, is_replayed};
-use super::sandbox::Filter;
-use super::{Reader, ThreadId, thread_id};
-use crate::sys::Backoff;
-use crate::sys::{Context, Frame, KnownStacks, ThreadView};
-use crate::sys::{Error, STOP_TIMEOUT};
-use crate::sys::{List, OutOfMemory};
+use crate::sys::linux::procfs::{self, Activity, State, Status, Syscall, Tasks};
+use crate::sys::linux::registers::{RED_ZONE, is_replayed};
+use crate::sys::linux::sandbox::Filter;
+use crate::base::{List, OutOfMemory};
+use crate::inspect::view::{KnownStacks, STOP_TIMEOUT, ThreadView};
+use crate::sys::linux::IS_GLIBC;
+use crate::sys::{Backoff, Context, Error, Frame, Reader, ThreadId, thread_id};
 
 /// How often marking may be repeated because a thread that was left asleep woke.
 const MAX_ROUNDS: u32 = 8;
@@ -35,7 +34,7 @@ const SLEEPER_TIMEOUT: Duration = Duration::from_millis(250);
 /// How much of a stack's top holds the return address of a function that makes a system call. In
 /// musl, `syscall` has a large frame. Other threads may write further up, so no more is
 /// compared.
-const CALLER_WORDS: usize = if cfg!(target_env = "musl") { 32 } else { 8 };
+const CALLER_WORDS: usize = if IS_GLIBC { 8 } else { 32 };
 
 /// The registers of the threads whose waits scans have made again. Only a scan locks it, and
 /// neither another scan nor a fork runs meanwhile, so no thread ever waits for it.

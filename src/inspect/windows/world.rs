@@ -19,10 +19,10 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 
-use super::{Reader, ThreadId, thread_id, unwind};
-use crate::sys::List;
-use crate::sys::{self, Context, KnownStacks, ThreadView};
-use crate::sys::{Error, STOP_TIMEOUT};
+use crate::base::List;
+use crate::inspect::view::{KnownStacks, STOP_TIMEOUT, ThreadView};
+use crate::sys::windows::unwind;
+use crate::sys::{self, Context, Error, Reader, ThreadId, thread_id};
 
 /// Resumes its thread when it is dropped.
 struct Suspension(OwnedHandle);

@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
-use super::c_caches::TCACHE_CHUNK;
-use crate::sys::List;
+use crate::base::List;
 
 pub const HEADER: usize = 16;
+pub const TCACHE_BINS: usize = 64;
+pub const TCACHE_CHUNK: usize = HEADER + TCACHE_BINS * (2 + 8);
 const PREVIOUS_IN_USE: usize = 1;
 /// The heaps of threads' arenas are aligned to their greatest size.
 const THREAD_HEAP_ALIGN: usize = 64 << 20;

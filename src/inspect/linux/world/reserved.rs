@@ -3,6 +3,8 @@
 
 use std::ptr::{null, null_mut};
 
+use crate::sys::linux::IS_GLIBC;
+
 pub const RESERVED: i32 = 33;
 
 /// The kernel's `sigaction`, on x86-64 and aarch64. glibc's wrapper refuses this signal.
@@ -36,7 +38,7 @@ impl Loan {
         let action = action_of(RESERVED);
         let has_handler =
             action.handler > libc::SIG_IGN && action.flags & libc::SA_SIGINFO as usize != 0;
-        (cfg!(target_env = "gnu") && has_handler).then(|| Self(action))
+        (IS_GLIBC && has_handler).then(|| Self(action))
     }
 
     /// glibc's handler, which takes a `siginfo_t`.

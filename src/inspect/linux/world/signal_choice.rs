@@ -7,7 +7,8 @@ use crate::sys::linux::procfs::{Activity, State, Syscall, Tasks};
 use crate::sys::linux::registers::number_at;
 use crate::sys::linux::sandbox::Filter;
 use crate::sys::linux::{is_readable, modules};
-use crate::sys::{self, KnownStacks, Reader, ThreadId};
+use crate::inspect::view::KnownStacks;
+use crate::sys::{self, Reader, ThreadId};
 
 /// The kernel's frame for a handler, which holds every register, and our handler's own frames.
 const HANDLER_ROOM: usize = 24 << 10;

@@ -5,12 +5,12 @@
 //! has the size of its bin, and each link is masked with its own address, as glibc has done since
 //! 2.32.
 
-use super::c_heap::{Arena, CHeap, HEADER, Word};
-use crate::sys::List;
+use super::c_heap::{Arena, CHeap, HEADER, TCACHE_BINS, Word};
+use crate::base::List;
 
 /// A thread's cache holds a 16-bit length for each bin, and then a pointer for each.
-const TCACHE_BINS: usize = 64;
-pub const TCACHE_CHUNK: usize = HEADER + TCACHE_BINS * (2 + 8);
+
+
 /// An arena's fastbins start at this offset, and the pointer to its top chunk follows them.
 const FASTBINS_OFFSET: usize = 16;
 const FASTBINS: usize = 10;
@@ -105,7 +105,6 @@ impl Finder<'_> {
 
 #[test]
 fn a_list_counts_only_if_all_of_it_is_as_glibc_writes_it() {
-    crate::sys::list::lend_the_global_allocator();
     const CACHE: usize = 0x7000_0000;
     let (first, second) = (0x7001_0010, 0x7002_0050);
     let sound = [

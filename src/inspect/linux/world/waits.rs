@@ -1,6 +1,6 @@
 //! What an interruption does to a system call that is asleep.
 
-use crate::sys::linux::procfs::Syscall;
+use crate::sys::linux::procfs::{OLD_WAITS, SENDFILE, Syscall};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Effect {
@@ -24,8 +24,7 @@ pub fn effect_on(call: &Syscall) -> Effect {
         | libc::SYS_waitid
         | libc::SYS_rt_sigsuspend
         | libc::SYS_restart_syscall => Effect::Resumed,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_poll | libc::SYS_select | libc::SYS_pause => Effect::Resumed,
+        number if OLD_WAITS.contains(&number) => Effect::Resumed,
         libc::SYS_write
         | libc::SYS_writev
         | libc::SYS_pwritev2
@@ -42,9 +41,6 @@ pub fn effect_on(call: &Syscall) -> Effect {
         _ => Effect::Replayed,
     }
 }
-
-/// `libc` lacks it for some targets.
-const SENDFILE: libc::c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
 
 /// Whether a call that has failed with EINTR has done nothing, and can be made again as it was.
 pub fn can_be_replayed(call: &Syscall) -> bool {

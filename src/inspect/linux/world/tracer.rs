@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_void};
 
 use super::{Stopped, waits};
 use crate::sys::Error;
-use crate::sys::List;
+use crate::base::List;
 use crate::sys::linux::procfs::{ProcFile, Syscall};
 use crate::sys::linux::registers::{Registers, VECTOR_SETS};
 use crate::sys::unix::errno;

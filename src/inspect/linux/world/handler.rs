@@ -14,8 +14,9 @@ use super::{Stopped, waits};
 use crate::sys::linux::procfs::Syscall;
 use crate::sys::linux::registers::Interrupted;
 use crate::sys::unix::{Handler, HandlerFn, errno};
-use crate::sys::{self, ThreadId, thread_id};
-use crate::sys::{Backoff, Error, List, OutOfMemory, STOP_TIMEOUT};
+use crate::base::{List, OutOfMemory};
+use crate::inspect::view::STOP_TIMEOUT;
+use crate::sys::{self, Backoff, Error, ThreadId, thread_id};
 
 /// Debuggers pass it on silently, and by default it is ignored.
 pub const SIGNAL: i32 = libc::SIGURG;

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use super::Reader;
+use crate::sys::Reader;
 use super::c_caches::cached_chunks;
 use super::c_heap::CHeap;
-use super::procfs::{self, ProcFile, field};
-use super::sandbox::Filter;
+use crate::sys::linux::procfs::{self, ProcFile, field};
+use crate::sys::linux::sandbox::Filter;
 use crate::sys::Error;
-use crate::sys::List;
-use crate::sys::{self, AreaVisitor};
+use crate::sys::linux::IS_GLIBC;
+use crate::base::List;
+use crate::inspect::view::AreaVisitor;
+use crate::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 enum Backing {
@@ -212,7 +214,7 @@ fn visit_anonymous(
     heaps: &mut List<CHeap>,
     visitor: &mut dyn AreaVisitor,
 ) {
-    while cfg!(target_env = "gnu") && !area.is_empty() {
+    while IS_GLIBC && !area.is_empty() {
         let word = &mut |address| visitor.word(address);
         let heap = match is_brk_heap {
             true => CHeap::main(area.clone(), word),

@@ -1,0 +1,14 @@
+//! Linux, with glibc or musl.
+
+mod c_caches;
+mod c_heap;
+mod maps;
+mod world;
+
+pub use maps::MemoryMap;
+pub use world::World;
+
+/// A scan needs none of `malloc`'s locks here.
+#[derive(Default)]
+pub struct HeldHeap(());
+
