@@ -8,12 +8,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
 
 use super::Rank;
-use crate::sys::{self, Backoff, Word};
+use crate::sys::{self, Backoff, Deadline, Word};
 
 pub type Mutex<T> = lock_api::Mutex<RawLock, T>;
 
@@ -114,13 +114,16 @@ impl RawLock {
     #[cold]
     fn lock_contended(&self) {
         let (is_owner, mut backoff) = (is_reserving(), Backoff::default());
-        let (mut waiter, mut fork_seen_at) = (None, None);
+        let (mut waiter, mut fork_deadline) = (None, None);
         loop {
             match self.state.get() {
                 0 if self.take(0, HELD) => return,
                 RESERVED if is_owner && self.take(RESERVED, RESERVED | HELD) => return,
                 RESERVED if RESERVATION.is_for_fork.load(Relaxed) => {
-                    if fork_seen_at.get_or_insert_with(Instant::now).elapsed() > FORK_TIMEOUT {
+                    if fork_deadline
+                        .get_or_insert_with(|| Deadline::after(FORK_TIMEOUT))
+                        .has_passed()
+                    {
                         RESERVATION.is_lending.store(true, Relaxed);
                     }
                     if RESERVATION.is_lending.load(Relaxed) && self.borrow() {
@@ -146,10 +149,10 @@ impl RawLock {
     }
 
     /// Shuts out every other thread. Fails if the lock is still held at `deadline`.
-    pub fn reserve(&self, deadline: Option<Instant>) -> bool {
+    pub fn reserve(&self, deadline: Deadline) -> bool {
         let mut backoff = Backoff::default();
         while !self.take(0, RESERVED) {
-            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            if deadline.has_passed() {
                 return false;
             }
             backoff.wait();
@@ -210,8 +213,8 @@ impl Drop for Waiter {
 
 /// Gives waiting threads a turn, so that one scan after another cannot starve them.
 pub fn yield_to_waiters() {
-    let deadline = Instant::now() + Duration::from_millis(3);
-    while RESERVATION.waiters.load(Relaxed) != 0 && Instant::now() < deadline {
+    let deadline = Deadline::after(Duration::from_millis(3));
+    while RESERVATION.waiters.load(Relaxed) != 0 && !deadline.has_passed() {
         sys::sleep(Duration::from_micros(100));
     }
 }

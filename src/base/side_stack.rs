@@ -11,7 +11,7 @@ use crate::sys;
 /// Enough for a scan and a report in unoptimised code. Only the pages in use take memory.
 const BYTES: usize = 512 << 10;
 /// How deep the allocator's frames that hold the address of a block can lie.
-const USED_BYTES: usize = if cfg!(debug_assertions) { 12 << 10 } else { 2 << 10 };
+const USED_BYTES: usize = if cfg!(leakhound_unoptimised) { 12 << 10 } else { 2 << 10 };
 
 /// The allocator's stacks that no thread is using. Any beyond these are unmapped.
 static SPARE: [AtomicPtr<u8>; 32] = [const { AtomicPtr::new(null_mut()) }; 32];
@@ -45,7 +45,13 @@ impl SideStack {
         let guard =
             start.map_addr(|address| address.saturating_add(sys::page_size() - mappings::ALIGN));
         // SAFETY: this is the mapping's second page, which nothing uses.
-        unsafe { sys::make_inaccessible(guard, sys::page_size()) };
+        // With no guard, an overflow would write to other memory, so the stack is given up.
+        unsafe {
+            if !sys::make_inaccessible(guard, sys::page_size()) {
+                mappings::unmap(start);
+                return None;
+            }
+        }
         Some(Self { start, purpose })
     }
 

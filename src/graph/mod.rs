@@ -11,7 +11,7 @@ pub use causes::{Source, find_sources};
 pub use cycles::{cycles, shortest_loop};
 pub use dominators::Dominators;
 pub use holders::{Holders, Kinship, Sizes};
-pub use paths::{Paths, Step};
+pub use paths::{Paths, Step, Trust};
 
 /// In a list of nodes or edges, it stands for none.
 const NONE: u32 = u32::MAX;

@@ -12,6 +12,7 @@ pub enum Step {
     Edge(usize),
 }
 
+#[derive(Clone)]
 pub struct Paths {
     /// An edge, or the number of edges plus a root.
     last_steps: Vec<u32>,
@@ -20,36 +21,51 @@ pub struct Paths {
     pub roots: Vec<usize>,
 }
 
+/// How far a root is taken to own its node.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Trust {
+    Preferred,
+    Certain,
+    /// It may be a stale word, so it counts only if no other root leads to its node.
+    Doubtful,
+    LastResort,
+}
+
 impl Paths {
-    /// Each root is a node, and whether it is certain. One that is not may be a stale word, so it
-    /// counts only if nothing else leads to its node. An edge that is not strong is a last resort too.
+    /// Each root is a node. An edge that `may_hold` its target, but is not strong, is a last resort. Any
+    /// other is never taken.
     pub fn new(
         graph: &Graph<'_>,
-        roots: &[(usize, bool)],
+        roots: &[(usize, Trust)],
         is_strong: impl Fn(usize) -> bool,
+        may_hold: impl Fn(usize) -> bool,
     ) -> Self {
-        let certain = Vec::from_iter((0..roots.len()).filter(|&root| roots[root].1));
-        let needed = |doubtful: Vec<usize>| {
-            let mut paths = Self::empty(graph);
-            paths.extend(graph, roots, &certain, &is_strong);
-            paths.roots.clear();
-            for root in doubtful {
-                if paths.last_step(roots[root].0).is_none() {
-                    paths.extend(graph, roots, &[root], &is_strong);
+        let with = |trust| Vec::from_iter((0..roots.len()).filter(|&root| roots[root].1 == trust));
+        let mut certain = Self::empty(graph);
+        for trust in [Trust::Preferred, Trust::Certain] {
+            certain.extend(graph, roots, &with(trust), &is_strong);
+        }
+        let add_needed =
+            |paths: &mut Self, doubtful: Vec<usize>, follows: &dyn Fn(usize) -> bool| {
+                let before = paths.roots.len();
+                for root in doubtful {
+                    if paths.last_step(roots[root].0).is_none() {
+                        paths.extend(graph, roots, &[root], follows);
+                    }
                 }
-            }
-            paths.roots
-        };
+                paths.roots[before..].to_vec()
+            };
         // A root that is kept can be reached only from later ones, which the second pass takes first.
-        let mut doubtful = needed((0..roots.len()).filter(|&root| !roots[root].1).collect());
+        let mut doubtful = add_needed(&mut certain.clone(), with(Trust::Doubtful), &is_strong);
         doubtful.reverse();
-        let doubtful = needed(doubtful);
+        doubtful = add_needed(&mut certain.clone(), doubtful, &is_strong);
+        doubtful.sort_unstable();
 
-        let mut paths = Self::empty(graph);
-        paths.extend(graph, roots, &certain, &is_strong);
+        let mut paths = certain;
         paths.extend(graph, roots, &doubtful, &is_strong);
         let reached = (0..graph.len()).filter(|&node| paths.last_step(node).is_some()).collect();
-        paths.spread(graph, reached, |_| true);
+        paths.spread(graph, reached, &may_hold);
+        add_needed(&mut paths, with(Trust::LastResort), &may_hold);
         paths
     }
 
@@ -60,7 +76,7 @@ impl Paths {
     fn extend(
         &mut self,
         graph: &Graph<'_>,
-        roots: &[(usize, bool)],
+        roots: &[(usize, Trust)],
         chosen: &[usize],
         follows: impl Fn(usize) -> bool,
     ) {
@@ -118,14 +134,18 @@ impl Paths {
 
 #[test]
 fn doubtful_roots_and_weak_edges_are_a_last_resort() {
+    use Trust::{Certain, Doubtful, Preferred};
     // The weak edges are the first two. 4 is reached only weakly, and 5 not at all.
     let edges = [(0, 2), (0, 4), (0, 1), (1, 2), (3, 0), (5, 0)];
     let graph = Graph::new(6, &edges);
-    let paths = Paths::new(&graph, &[(2, false), (0, false), (3, false)], |edge| edge >= 2);
+    let roots = [(2, Doubtful), (0, Doubtful), (3, Doubtful)];
+    let paths = Paths::new(&graph, &roots, |edge| edge >= 2, |_| true);
     assert_eq!(paths.roots, [2]);
     let expected = [Some((2, vec![4, 2, 3])), Some((2, vec![4, 1])), None];
     assert_eq!([2, 4, 5].map(|node| paths.to(&graph, node)), expected);
+    assert_eq!(Paths::new(&graph, &roots, |edge| edge >= 2, |edge| edge != 1).to(&graph, 4), None);
 
-    let paths = Paths::new(&graph, &[(3, true), (1, true)], |_| true);
-    assert_eq!(paths.to(&graph, 2), Some((1, vec![3])));
+    let way_with =
+        |trust| Paths::new(&graph, &[(3, trust), (1, Certain)], |_| true, |_| true).to(&graph, 2);
+    assert_eq!([Certain, Preferred].map(way_with), [Some((1, vec![3])), Some((0, vec![4, 0]))]);
 }

@@ -1,14 +1,11 @@
 //! Makes a block, and enters it in the table.
 
 use std::alloc::GlobalAlloc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::block::Block;
 use super::cache::{self, Cache};
 use super::policy::{FILLS, GUARDS, LACKS_SPANS, POLICY, SKIPS_STACKS, WRAPS};
 use super::watch;
-use crate::base::notice;
 use crate::slots::class_of;
 use crate::stack::{self, StackId};
 use crate::table::{Flags, MAX_SLOT, Record, TABLE};
@@ -193,17 +190,14 @@ fn prefers_slot(local: &Local, cache: &Cache, wanted: &Block) -> bool {
 /// Gives the block a guard page, if it is its turn.
 #[cold]
 fn is_guarded(local: &Local, block: &mut Block) -> bool {
-    static HAS_SAID: AtomicBool = AtomicBool::new(false);
     let turn = local.heap.unguarded_run.get();
     local.heap.unguarded_run.set((turn + 1) % config::options().guard_pages);
     if turn != 0 || block.align > sys::page_size() || !Record::can_hold(0, block.size) {
         return false;
     }
     let is_guarded = block.guard();
-    if !is_guarded && !HAS_SAID.swap(true, Relaxed) {
-        notice(format_args!(
-            "guard_pages is near the limit on mappings; blocks beyond it get no guard page"
-        ));
+    if !is_guarded {
+        super::home::notice_unguarded();
     }
     is_guarded
 }

@@ -220,7 +220,8 @@ pub fn with<T>(local: &Local, work: impl FnOnce(Option<&Cache>) -> T) -> T {
     }
     // SAFETY: it has one now.
     let result = work(Some(unsafe { Cache::of(local) }));
-    if is_new && local.heap.has_ended.get() {
+    // Only a thread that has been registered, and is still running, will be seen to end.
+    if is_new && (local.heap.has_ended.get() || !local.is_registered()) {
         // SAFETY: the call that made it is over.
         local.busy(|busy| unsafe { detach(local, busy) });
     }
@@ -287,12 +288,7 @@ pub fn totals(_: &Busy) -> Totals {
     let caches = CACHES.lock();
     let mut totals = caches.ended;
     caches.sums.iter().for_each(|sums| sums.add_to(&mut totals));
-    // One thread's free may have been read, and not the other's allocation.
-    Totals {
-        live_bytes: totals.live_bytes.max(0),
-        live_blocks: totals.live_blocks.max(0),
-        ..totals
-    }
+    totals.settled()
 }
 
 /// The most bytes that have been live, which is at least `live_now`.

@@ -12,6 +12,9 @@ const SLACK: i64 = 64 << 10;
 /// The sum of what the threads have published, and the highest that the live bytes have been.
 static SHARED: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];
 
+/// The blocks and the bytes that signal handlers have freed while their threads were counting.
+static FREED_ASIDE: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];
+
 /// Exact sums over the program's blocks.
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
@@ -113,4 +116,21 @@ impl Counter {
 /// The most bytes that have been live, which is at least `live_now`.
 pub fn peak(live_now: i64) -> i64 {
     SHARED[1].fetch_max(live_now, Relaxed).max(live_now)
+}
+
+pub fn count_free_aside(bytes: usize) {
+    FREED_ASIDE[0].fetch_add(1, Relaxed);
+    FREED_ASIDE[1].fetch_add(bytes as i64, Relaxed);
+}
+
+impl Totals {
+    /// One thread's free may have been read and not another's allocation, so it keeps the sums above 0.
+    pub fn settled(self) -> Self {
+        let [blocks, bytes] = FREED_ASIDE.each_ref().map(|it| it.load(Relaxed));
+        Self {
+            live_bytes: (self.live_bytes - bytes).max(0),
+            live_blocks: (self.live_blocks - blocks).max(0),
+            ..self
+        }
+    }
 }

@@ -7,10 +7,10 @@ use super::block::{self, Block};
 use super::errors::{ErrorKind, HeapError};
 use super::policy::{DEBUG_HEAP, GUARDS, POLICY, WRAPS};
 use super::quarantine::{self, DEAD, Freed};
-use super::{audit, pages, recent, scrub, turns};
+use super::{audit, counter, pages, recent, scrub, turns};
 use crate::stack::{self, StackId};
 use crate::table::{Flags, Record, TABLE};
-use crate::thread::{Local, Mode};
+use crate::thread::{self, Local, Mode};
 use crate::{config, sys};
 
 /// A new thread learns who spawned it from a block of the spawner's, among its first frees.
@@ -88,7 +88,10 @@ impl Heap<'_> {
         // SAFETY: the caller's contract is passed on. In a span, this takes no lock.
         unsafe {
             if slot.exists() {
-                local.busy(|busy| TABLE.remove(busy, slot, address));
+                if let Some(record) = local.busy(|busy| TABLE.remove(busy, slot, address)) {
+                    record.flags().any(Flags::CHECKED).then(|| thread::count_free(record.id));
+                    counter::count_free_aside(record.size());
+                }
                 return;
             }
             TABLE.note_untracked_block();

@@ -5,11 +5,14 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::block::{Block, REDZONE, TAIL};
 use super::cache::Cache;
 use super::policy::{HAS_LOW_CHUNKS, POLICY};
 use super::{pages, scrub};
+use crate::base::notice;
 use crate::slots::{self, class_of};
 use crate::sys;
 use crate::table::{Flags, GRANULE, MAX_SLOT, Record, Slot, TABLE};
@@ -38,6 +41,16 @@ macro_rules! inside {
 pub fn guarded_pages(block: Range<usize>) -> Range<usize> {
     let page = sys::page_size();
     block.start & !(page - 1)..block.end.next_multiple_of(page) + page
+}
+
+/// Says once that the OS would not map or protect some block's pages.
+pub fn notice_unguarded() {
+    static HAS_SAID: AtomicBool = AtomicBool::new(false);
+    if !HAS_SAID.swap(true, Relaxed) {
+        notice(format_args!(
+            "guard_pages is near the limit on mappings; blocks beyond it get no guard page"
+        ));
+    }
 }
 
 /// Each method that finds a home fails if there is no memory, and then leaves the block homeless.
@@ -290,6 +303,10 @@ impl Block {
     /// It has a guard page and no record, and is only released after this.
     pub unsafe fn make_inaccessible(&self) {
         // SAFETY: these are the block's own pages.
-        unsafe { pages::make_inaccessible(self.mapping()) };
+        unsafe {
+            if !pages::make_inaccessible(self.mapping()) {
+                notice_unguarded();
+            }
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! Holds all of the tracker still, for a scan or a fork.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{cache, quarantine, sweep, turns};
 use crate::base::{self, RawLock, lock};
 use crate::slots;
-use crate::sys::Backoff;
+use crate::sys::{Backoff, Deadline};
 use crate::table::{self, Record, TABLE};
 use crate::thread::{self, Busy, Mode};
 use crate::{inspect, stack};
@@ -52,15 +52,13 @@ pub fn lock_all() -> Result<AllLocked, LockError> {
     }
     let lock = || {
         let mut locked = (!thread::local().heap.is_in_realloc.get()).then(take_turn)??;
-        let (deadline, mut backoff) = (Instant::now() + TIMEOUT, Backoff::default());
+        let (deadline, mut backoff) = (Deadline::after(TIMEOUT), Backoff::default());
         while turns::has_realloc_in_progress() {
-            (Instant::now() <= deadline).then(|| backoff.wait())?;
+            (!deadline.has_passed()).then(|| backoff.wait())?;
         }
         locked.c_heap = Some(inspect::HeldHeap::default());
         // In a new epoch, a thread's next allocation needs a lock.
-        locked
-            .reserve_locks(Some(Instant::now() + TIMEOUT))
-            .inspect(|_| _ = thread::advance_epoch())
+        locked.reserve_locks(Deadline::after(TIMEOUT)).inspect(|_| _ = thread::advance_epoch())
     };
     lock().ok_or(LockError::StuckInAllocator)
 }
@@ -68,7 +66,7 @@ pub fn lock_all() -> Result<AllLocked, LockError> {
 /// It does not wait for a block that is being resized. The inner allocator's own fork handler may
 /// be holding that thread up, and in the child all that the block owns is a root anyway.
 pub fn lock_all_for_fork() -> Option<AllLocked> {
-    take_turn()?.reserve_locks(None).inspect(|_| lock::set_forking(true))
+    take_turn()?.reserve_locks(Deadline::NEVER).inspect(|_| lock::set_forking(true))
 }
 
 /// Fails if the caller is a signal handler that has interrupted the tracker.
@@ -88,7 +86,7 @@ impl AllLocked {
         unsafe { TABLE.get(&self.busy, TABLE.spans.slot_at(address), address) }
     }
 
-    fn reserve_locks(self, deadline: Option<Instant>) -> Option<Self> {
+    fn reserve_locks(self, deadline: Deadline) -> Option<Self> {
         lock::set_reserving(true);
         locks().all(|lock| lock.reserve(deadline)).then_some(self)
     }

@@ -170,6 +170,8 @@ impl Heap<'_> {
                 Some(None) => Resize::OutOfMemory,
                 Some(Some(chunk)) if !old.flags.any(Flags::TOKEN) => Resize::Done(chunk, None),
                 Some(Some(token)) => resize_beside(local, &old, &record, wanted, token),
+                // It has lost its token, in a move that then failed.
+                None if old.flags.any(Flags::TOKEN) => Resize::Moves(wanted),
                 None => resize_in_own_memory(local, &old, &record, wanted),
             };
             match outcome {

@@ -20,5 +20,5 @@ by_platform! {
     }
 }
 
-pub use platform::{HeldHeap, MemoryMap, World};
+pub use platform::{HeldHeap, MemoryMap, World, visit_words_in_kernel};
 pub use view::{AreaVisitor, KnownStacks, ThreadView, visit_gaps};

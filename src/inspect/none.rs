@@ -13,6 +13,7 @@ pub struct World<'a>(&'a std::convert::Infallible);
 impl World<'_> {
     pub fn with(
         _: &Reader,
+        _: bool,
         _: &dyn Fn(ThreadId) -> KnownStacks,
         _: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
@@ -44,3 +45,7 @@ impl MemoryMap {
     }
 }
 
+
+pub fn visit_words_in_kernel(_: &mut dyn FnMut(usize)) -> Result<(), Error> {
+    Ok(())
+}

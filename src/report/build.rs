@@ -87,7 +87,21 @@ impl Report {
             .iter()
             .zip(&is_hidden)
             .filter(|(it, hidden)| it.status != Status::OthersLeak && !**hidden);
-        let stacks = Stacks::resolve(may_allocate, shown.map(|(found, _)| found.record.stack()));
+        let mut bytes = BTreeMap::<StackId, usize>::new();
+        shown.for_each(|(found, _)| {
+            *bytes.entry(found.record.stack()).or_default() += found.record.size()
+        });
+        let mut ids = Vec::from_iter(bytes.keys().copied());
+        ids.sort_by_cached_key(|id| Reverse(bytes[id]));
+        let options = config::options();
+        let stacks = match subject == Subject::Leaks
+            && counts
+            && options.max_leaks.is_none()
+            && !options.format.is_document()
+        {
+            true => Stacks::resolve_first(may_allocate, &ids),
+            false => Stacks::resolve(may_allocate, ids),
+        };
         let leaked = |is_hidden: &[bool]| {
             Vec::from_iter(
                 blocks
@@ -121,8 +135,13 @@ impl Report {
         let reads_types = !new.is_empty() && stacks.are_resolved && config::options().reads_types();
         let types = reads_types.then(|| Types::lock(may_allocate)).flatten();
         let record = |node: usize| blocks[node].record;
-        let mut typer = Typer::new(types, (&graph, &findings.pointers), &record, Peek::new());
-        let causes = finder.causes(&new, &mut typer);
+        // Nothing can reach a leaked block, so it is still as the scan saw it.
+        let mut peek = Peek::new();
+        let read = move |node: usize, at, size| {
+            peek.as_mut()?.number(blocks[node].record.address() + at, size)
+        };
+        let mut typer = Typer::new(types, (&graph, &findings.pointers), &record, Box::new(read));
+        let causes = finder.causes(new, &mut typer);
         drop(typer);
 
         let is_direct = graph.direct_leaks(&leaked(&is_hidden));

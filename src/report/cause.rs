@@ -1,6 +1,7 @@
 //! Causes: what a person has to fix.
 
 use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -16,9 +17,12 @@ use crate::thread::Origin;
 /// Of each cause, only so many pointers get a field.
 const MAX_TYPED_EDGES: usize = 20_000;
 
+/// And only so many loops are compared.
+const MAX_LOOPS: usize = 32;
+
 /// A directly leaked block or a reference cycle, with all that it alone keeps alive.
 ///
-/// Those with the same shape and the same stacks, in the same test, are one `Cause` with a
+/// Those that come from the same lines, in the same test, are one `Cause` with a
 /// [`count`](Self::count). It displays as in a report; that wording may improve between releases.
 ///
 /// ```
@@ -34,8 +38,10 @@ const MAX_TYPED_EDGES: usize = 20_000;
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub(super) count: usize,
-    /// How many blocks each one's cycle has; 1 for a direct leak.
+    /// How many blocks the largest one's cycle has, and all of them together. A direct leak has 1.
     pub(super) size: usize,
+    pub(super) in_cycles: usize,
+    pub(super) points_at_itself: bool,
     /// The block that stands for it. Types play no part in choosing that.
     pub(super) origin: Origin,
     pub(super) stack: Arc<Stack>,
@@ -57,7 +63,7 @@ impl Cause {
     /// Whether it is a reference cycle, and not a directly leaked block.
     #[must_use]
     pub fn is_cycle(&self) -> bool {
-        self.size > 1
+        self.size > 1 || !self.edges.is_empty()
     }
 
     /// How many times it happened.
@@ -134,12 +140,42 @@ impl Finder<'_> {
     }
 
     /// Each source comes with what the baseline allows it. The largest cause is first.
-    pub fn causes(&self, sources: &[(Source, Allowance)], typer: &mut Typer<'_>) -> Vec<Cause> {
-        let mut causes = Vec::from_iter(
-            sources.iter().map(|(source, allowed)| self.describe(source, *allowed, typer)),
-        );
+    pub fn causes(&self, sources: Vec<(Source, Allowance)>, typer: &mut Typer<'_>) -> Vec<Cause> {
+        let merged = self.merge_alike(sources).into_iter();
+        let mut causes = Vec::from_iter(merged.map(|(source, allowed, size)| Cause {
+            size,
+            ..self.describe(&source, allowed, typer)
+        }));
         causes.sort_by_key(|cause| (Reverse(cause.bytes), cause.origin.number));
         causes
+    }
+
+    /// One fault may be reached by many stacks, and may make cycles of many sizes. Each result comes with
+    /// its largest size, and is shown by the smallest.
+    fn merge_alike(&self, sources: Vec<(Source, Allowance)>) -> Vec<(Source, Allowance, usize)> {
+        let mut merged = BTreeMap::<_, (Source, Allowance, usize)>::new();
+        for (mut source, allowed) in sources {
+            let sites =
+                BTreeSet::from_iter(source.oldest.iter().map(|&node| self.stack(node).likeness()));
+            let (test, size) = (self.shape_of(&source.oldest).0, source.oldest.len());
+            let rank = |it: &Source| (it.oldest.len(), self.origin(self.anchor(it)).number);
+            match merged.entry((test, size > 1, sites)) {
+                Entry::Vacant(entry) => _ = entry.insert((source, allowed, size)),
+                Entry::Occupied(mut entry) => {
+                    let (all, all_allowed, largest) = entry.get_mut();
+                    if rank(&source) < rank(all) {
+                        std::mem::swap(&mut all.oldest, &mut source.oldest);
+                    }
+                    (all.count, *largest) = (all.count + source.count, size.max(*largest));
+                    all.members.extend(source.members);
+                    all.owned.extend(source.owned);
+                    all_allowed.blocks = all_allowed.blocks.saturating_add(allowed.blocks);
+                    all_allowed.bytes = all_allowed.bytes.saturating_add(allowed.bytes);
+                }
+            }
+        }
+        merged.values_mut().for_each(|it| it.0.owned.sort_unstable());
+        merged.into_values().collect()
     }
 
     pub fn origin(&self, node: usize) -> Origin {
@@ -204,6 +240,8 @@ impl Finder<'_> {
         Cause {
             count: source.count,
             size: oldest.len(),
+            in_cycles: source.members.len(),
+            points_at_itself: self.graph.targets(anchor).any(|it| it == anchor),
             origin: self.origin(anchor),
             stack: self.stack(anchor).clone(),
             members: nodes.map(|node| member(typer, node)).collect(),
@@ -239,9 +277,14 @@ impl Finder<'_> {
         edges.retain(|&edge| place(self.graph.target(edge)).is_some());
         if let &[only] = members {
             // Other blocks point into themselves for no fault, as a future does.
-            let is_shared = typer.type_of(only).is_some_and(|it| it.is_shared());
-            let holds = |edge: &usize| {
-                is_shared && typer.is_strong(*edge) && typer.link(*edge).field.is_some()
+            let is_named_shared = || {
+                self.stack(only)
+                    .type_from_names()
+                    .is_some_and(|it| it.starts_with("Rc") || it.starts_with("Arc"))
+            };
+            let holds = |edge: &usize| match typer.type_of(only) {
+                Some(known) => known.is_shared() && typer.is_strong(*edge),
+                None => is_named_shared(),
             };
             return edges.into_iter().find(holds).into_iter().collect();
         }
@@ -255,20 +298,26 @@ impl Finder<'_> {
         let strong_graph = Graph::new(members.len(), &strong_pairs);
 
         let is_inner = |at: usize| typer.type_of(members[at]).is_some_and(|it| it.is_inner);
+        let is_users = |at: usize| self.stack(members[at]).is_called_by_user();
         let rank = |&at: &usize| (is_inner(at), self.rank(members[at]));
         let all = vec![true; members.len()];
+        // The nodes of one B-tree point at each other, which is no fault.
         let in_cycles =
             graph::cycles(&strong_graph, &all, &[]).into_iter().flat_map(|it| it.members);
-        // The nodes of one B-tree point at each other, which is no fault.
-        let (graph, edges, start) = match in_cycles.filter(|&at| !is_inner(at)).min_by_key(rank) {
-            Some(start) => (strong_graph, &strong, start),
-            None => {
-                let is_unowned = strong_graph.direct_leaks(&all);
-                let start = (0..members.len()).min_by_key(|at| (!is_unowned[*at], rank(at)));
-                (Graph::new(members.len(), &pairs), &edges, start.unwrap_or_default())
-            }
-        };
-        graph::shortest_loop(&graph, start).into_iter().map(|at| edges[at]).collect()
+        let mut starts = Vec::from_iter(in_cycles.filter(|&at| !is_inner(at)));
+        if starts.is_empty() {
+            let is_unowned = strong_graph.direct_leaks(&all);
+            let start = (0..members.len()).min_by_key(|at| (!is_unowned[*at], rank(at)));
+            let found =
+                graph::shortest_loop(&Graph::new(members.len(), &pairs), start.unwrap_or_default());
+            return found.into_iter().map(|at| edges[at]).collect();
+        }
+        // Where many loops share their blocks, a short one through the user's own says most.
+        starts.sort_by_cached_key(|at| (!is_users(*at), rank(at)));
+        let tried =
+            starts.iter().take(MAX_LOOPS).take_while(|&&at| is_users(at) == is_users(starts[0]));
+        let loops = tried.map(|&start| graph::shortest_loop(&strong_graph, start));
+        loops.min_by_key(Vec::len).unwrap_or_default().into_iter().map(|at| strong[at]).collect()
     }
 
     /// Largest first.

@@ -11,6 +11,8 @@ use crate::base::{Count, Escaped};
 use crate::config::Options;
 use crate::symbols::HOW_TO_GET_STACKS;
 
+/// How many causes are shown, unless `max_leaks` says.
+const SHOWN: usize = 20;
 const MAX_SITES: usize = 3;
 
 pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
@@ -23,7 +25,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
         (leaks().map(|group| group.bytes()).sum(), leaks().map(|group| group.blocks()).sum());
     let (count, bytes_leaked) = (Count(causes.len(), "cause"), Count(bytes, "leaked byte"));
     writeln!(out, "leakhound: {count} of {bytes_leaked} in {}", Count(blocks, "block"))?;
-    let shown = options.shown_of(causes.len());
+    let shown = options.shown_of(causes.len(), SHOWN);
     let mut sites = BTreeMap::<_, usize>::new();
     causes
         .iter()
@@ -40,11 +42,17 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
         }
     }
     if shown < causes.len() {
-        writeln!(out, "Omitting {}.", Count(causes.len() - shown, "more cause"))?;
+        let (rest, sum) =
+            (&causes[shown..], |of: fn(&Cause) -> usize| causes[shown..].iter().map(of).sum());
+        let (bytes, blocks) =
+            (Count(sum(Cause::bytes), "byte"), Count(sum(Cause::blocks), "block"));
+        writeln!(
+            out,
+            "Omitting {}: {bytes} in {blocks}. max_leaks=0 shows all.",
+            Count(rest.len(), "more cause")
+        )?;
     }
-    if options.symbolize
-        && causes.iter().any(|it| it.stack.depth() != 0 && it.stack.site().is_none())
-    {
+    if options.symbolize && causes.iter().any(|it| it.stack.lacks_debug_information()) {
         writeln!(out, "For full names and types, build with `debug = true` and `strip = false`.")?;
     }
     match blocks - causes.iter().map(Cause::blocks).sum::<usize>() {
@@ -94,13 +102,18 @@ impl fmt::Display for Cause {
 
 impl Cause {
     fn write_heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (size, about) = (
+            Count(self.size, "block"),
+            if self.in_cycles == self.count * self.size { "" } else { "up to " },
+        );
+        let others = if self.points_at_itself { "nothing else" } else { "nothing" };
         match (self.is_cycle(), self.count) {
-            (true, 1) => write!(f, "A reference cycle of {} blocks", self.size)?,
-            (true, count) => write!(f, "{count} reference cycles of {} blocks each", self.size)?,
-            (false, 1) => f.write_str("A block that nothing points at")?,
-            (false, count) => write!(f, "{count} blocks that nothing points at")?,
+            (true, 1) => write!(f, "A reference cycle of {size}")?,
+            (true, count) => write!(f, "{count} reference cycles of {about}{size} each")?,
+            (false, 1) => write!(f, "A block that {others} points at")?,
+            (false, count) => write!(f, "{count} blocks that {others} points at")?,
         }
-        let owned = self.blocks - self.count * self.size;
+        let owned = self.blocks - self.in_cycles;
         if owned != 0 {
             write!(f, ", which own{} {owned} more", if self.count == 1 { "s" } else { "" })?;
         }

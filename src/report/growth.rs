@@ -40,7 +40,7 @@ fn remember<T: Clone>(first_and_last: &mut Option<[T; 2]>, now: T) {
 }
 
 fn limit(options: &Options, default: usize) -> usize {
-    if options.max_leaks == 0 { default } else { options.max_leaks }
+    options.max_leaks.filter(|&most| most != 0).unwrap_or(default)
 }
 
 impl Report {
@@ -71,7 +71,7 @@ impl Report {
             Format::Causes => (0, limit(options, 2 * SHOWN)),
             Format::HeapSnapshot => (0, 0),
             format if format.is_document() => (grown.len(), 0),
-            _ => (options.shown_of(grown.len()), 0),
+            _ => (options.shown_of(grown.len(), super::lsan::SHOWN), 0),
         };
         all.truncate(trends);
         let shown = grown[..groups].iter().map(|it| it.0).chain(all.iter().map(|it| it.2));
@@ -145,7 +145,7 @@ impl Report {
         can_allocate(room).then_some(()).ok_or(ScanError::OutOfMemory)?;
         let may_look_up = options.symbolize && symbols::can_look_up(may_allocate);
         let mut types = may_look_up.then(|| Types::lock(may_allocate)).flatten();
-        let variables = Vec::from_iter(snapshot.roots.iter().map(|(root, _)| match *root {
+        let variables = Vec::from_iter(snapshot.roots.iter().map(|(root, ..)| match *root {
             Root::Memory { address } => types.as_mut()?.static_at(address),
             Root::ThreadLocal { offset, .. } => types.as_mut()?.thread_local_at(offset),
             Root::Stack { frame: Some((address, offset)), .. } if options.types => {
@@ -156,7 +156,12 @@ impl Report {
         let (graph, record) =
             (Graph::new(records.len(), &snapshot.pointers.edges), |node| records[node]);
         let types = types.filter(|_| options.types);
-        let typer = Typer::new(types, (&graph, &snapshot.pointers), &record, None);
+        let typer = Typer::new(
+            types,
+            (&graph, &snapshot.pointers),
+            &record,
+            Box::new(|node, at, size| snapshot.contents.in_block(node, at, size)),
+        );
         let mut live = LiveGraph::new(may_allocate, (snapshot, &graph), typer, variables);
         let paths = live.paths();
         let earlier = history.holders.as_ref().map(<[_; 2]>::each_ref);

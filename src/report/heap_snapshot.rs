@@ -64,7 +64,7 @@ impl HeapSnapshot {
             (1..first_block).chain([first_block + graph.len()]).map(|node| [0, node as u32]),
         );
         for (name, edges) in tops {
-            let node = [this.string(name), 2 * this.nodes.len() as u32 + 1, 0, edges.len() as u32];
+            let node = [this.string(name), 2 * this.nodes.len() as u32, 0, edges.len() as u32];
             this.nodes.push(node);
             this.edges.extend(
                 edges.into_iter().map(|(link, block)| [link, (first_block + block) as u32]),
@@ -85,7 +85,8 @@ impl HeapSnapshot {
                     }
                 });
             // A block keeps its id from one snapshot to the next, so that DevTools can compare them.
-            let id = 2 * (live.snapshot.ranges.origin(record.id).number % (1 << 30)) as u32;
+            // It is odd, as V8 has it for an object of the heap.
+            let id = 2 * (live.snapshot.ranges.origin(record.id).number % (1 << 30)) as u32 + 1;
             let size = u32::try_from(record.size()).unwrap_or(u32::MAX);
             this.nodes.push([name, id, size, graph.edges_of(node).len() as u32]);
             let edge = |edge| {
@@ -94,7 +95,7 @@ impl HeapSnapshot {
             this.edges.extend(graph.edges_of(node).map(edge));
         }
         // The parser in VS Code fails if the last node dominates another.
-        let end = [this.string("(end)"), 2 * first_block as u32 + 1, 0, 0];
+        let end = [this.string("(end)"), 2 * first_block as u32, 0, 0];
         this.nodes.push(end);
         this
     }

@@ -31,7 +31,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     let mut object = JSONObjectWriter::new(&mut text);
     object.value("version", VERSION);
     object.value("subject", subject);
-    object.value("pid", std::process::id());
+    object.value("pid", crate::sys::process_id());
     object.value("program", std::env::current_exe().ok().as_deref().and_then(Path::to_str));
     object.value("heap_errors", super::heap_error::PRINTED.load(Relaxed));
     object.value("complete", report.is_complete());
@@ -113,7 +113,7 @@ fn write_member(object: &mut JSONObjectWriter<'_>, member: &Member) {
 
 fn write_edge(object: &mut JSONObjectWriter<'_>, edge: &Edge) {
     let kind = match edge.link.hold {
-        Hold::Strong => "strong",
+        Hold::Strong | Hold::Number => "strong",
         Hold::Weak => "weak",
         Hold::Stale => "stale",
     };

@@ -1,16 +1,16 @@
 //! Makes sense of a snapshot: names its roots, types its blocks, and finds their holders.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::path::{self, Edge, Member, Site};
 use super::retainer::{Growth, Retainer};
 use super::typer::{Link, Typer};
-use crate::graph::{Dominators, Graph, Holders, Kinship, Paths, Sizes, Step};
+use crate::graph::{Dominators, Graph, Holders, Kinship, Paths, Sizes, Step, Trust};
 use crate::scan::{Root, Snapshot};
 use crate::stack::{self, StackId};
-use crate::symbols::{Stacks, Variable};
+use crate::symbols::{self, Hold, Stacks, Variable};
 use crate::thread::{self, MayAllocate};
 
 /// A pointer from outside the heap.
@@ -22,6 +22,16 @@ pub struct NamedRoot {
     /// Whether it lies in a static or a thread-local. A word of a stack may be stale, even in a
     /// variable, whose value may have been moved.
     is_variable: bool,
+    owner: Owner,
+}
+
+/// Whose code a root belongs to. A path had best start in the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    User,
+    Other,
+    /// One of our frames may have saved a register of the program's, or may hold a closure of its.
+    Tracker,
 }
 
 pub struct LiveGraph<'a> {
@@ -69,7 +79,24 @@ impl<'a> LiveGraph<'a> {
             threads.entry(serial).or_insert_with(name).clone()
         };
         let mut places = BTreeMap::new();
-        for (&(root, target), variable) in snapshot.roots.iter().zip(variables) {
+        let function_of = |root: &Root| stacks.get(stack_of(frame_of(root)?)).innermost_function();
+        let users =
+            snapshot.roots.iter().filter_map(|it| function_of(&it.0)).filter(|it| it.is_users());
+        let mut users_crates =
+            BTreeSet::from_iter(users.filter_map(|it| Some(it.crate_name()?.to_owned())));
+        users_crates.insert(symbols::program_name().0.replace('-', "_"));
+        for (&(root, address, target), variable) in snapshot.roots.iter().zip(variables) {
+            let owner = match (function_of(&root), &variable) {
+                (Some(function), _) if function.is_tracker() => Owner::Tracker,
+                (Some(function), _) if function.is_users() => Owner::User,
+                (None, Some(it))
+                    if users_crates.contains(it.name.split("::").next().unwrap_or_default()) =>
+                {
+                    Owner::User
+                }
+                _ => Owner::Other,
+            };
+            let variable = variable.filter(|_| owner != Owner::Tracker);
             let name = match (root, &variable) {
                 (Root::Memory { .. }, Some(variable)) => format!("the static {}", variable.name),
                 (Root::Memory { .. }, None) => "memory outside Rust's heap".to_owned(),
@@ -79,9 +106,8 @@ impl<'a> LiveGraph<'a> {
                 (Root::ThreadLocal { thread, .. }, None) => {
                     format!("a thread-local of thread {}", thread_name(thread))
                 }
-                (Root::Stack { thread, frame }, _) => {
-                    let frame = frame
-                        .and_then(|(frame, _)| stacks.get(stack_of(frame)).innermost_function());
+                (Root::Stack { thread, .. }, _) => {
+                    let frame = function_of(&root).filter(|_| owner != Owner::Tracker);
                     let place = frame.map(|frame| format!(", in {}", path::describe(frame)));
                     format!(
                         "the stack of thread {}{}",
@@ -97,15 +123,21 @@ impl<'a> LiveGraph<'a> {
             });
             let (target, is_local) = (target as usize, matches!(root, Root::Stack { .. }));
             let is_variable = variable.is_some() && !is_local;
-            let mut link =
-                variable.as_ref().map_or_else(Link::default, |it| this.typer.link_from(it, target));
+            let mut link = variable.as_ref().map_or_else(Link::default, |it| {
+                this.typer.link_from(it, target, &mut |at, size| {
+                    snapshot.contents.near_root(address - it.offset + at, size)
+                })
+            });
             if let Some(local) = variable.filter(|_| is_local) {
                 link.field = link.field.map(|field| format!("{}{field}", local.name).into());
             }
-            this.roots.push(NamedRoot { name, link, target, is_variable });
+            if link.hold != Hold::Stale {
+                this.roots.push(NamedRoot { name, link, target, is_variable, owner });
+            }
         }
-        this.roots
-            .sort_by_key(|root| (!root.is_variable, root.link.hold, root.link.field.is_none()));
+        this.roots.sort_by_key(|root| {
+            (!root.is_variable, root.link.hold, root.owner, root.link.field.is_none())
+        });
         for node in this.roots.iter().map(|root| root.target).chain(0..graph.len()) {
             this.typer.spread(node, usize::MAX, |_| true);
         }
@@ -113,19 +145,32 @@ impl<'a> LiveGraph<'a> {
     }
 
     pub fn paths(&self) -> Paths {
-        // A frame may well have its own `Arc` of what other blocks hold too.
-        let is_certain = |root: &NamedRoot| match root.is_variable {
-            true => root.link.hold == crate::symbols::Hold::Strong,
-            false => self.typer.type_of(root.target).is_some_and(|it| it.is_shared()),
+        let trust = |root: &NamedRoot| {
+            // A frame may well have its own `Arc` of what other blocks hold too.
+            let is_own_arc = root.link.field.is_some()
+                && self.typer.type_of(root.target).is_some_and(|it| it.is_shared());
+            match (root.link.hold == Hold::Strong && (root.is_variable || is_own_arc), root.owner) {
+                (true, Owner::User) => Trust::Preferred,
+                (true, _) => Trust::Certain,
+                (false, Owner::Tracker) => Trust::LastResort,
+                (false, _) if root.link.hold != Hold::Strong => Trust::LastResort,
+                (false, _) => Trust::Doubtful,
+            }
         };
-        let roots = Vec::from_iter(self.roots.iter().map(|root| (root.target, is_certain(root))));
-        Paths::new(self.graph, &roots, |edge| self.typer.is_strong(edge))
+        let roots = Vec::from_iter(self.roots.iter().map(|root| (root.target, trust(root))));
+        let hold = |edge| self.typer.link(edge).hold;
+        Paths::new(
+            self.graph,
+            &roots,
+            |edge| hold(edge) == Hold::Strong,
+            |edge| hold(edge) != Hold::Stale,
+        )
     }
 
     fn holders(&self, paths: &Paths) -> Holders {
         let roots = Vec::from_iter(paths.roots.iter().map(|&root| self.roots[root].target));
         let follows = |edge| {
-            self.typer.is_strong(edge)
+            self.typer.link(edge).hold == Hold::Strong
                 || paths.last_step(self.graph.target(edge)) == Some(Step::Edge(edge))
         };
         let dominators = Dominators::new(self.graph, &roots, follows);

@@ -7,6 +7,9 @@ use crate::config::Options;
 
 pub const RULE: &str = "=================================================================";
 
+/// How many groups are shown, unless `max_leaks` says.
+pub const SHOWN: usize = 50;
+
 const RED: &str = "\x1b[1m\x1b[31m";
 const BLUE: &str = "\x1b[1m\x1b[34m";
 const PLAIN: &str = "\x1b[1m\x1b[0m";
@@ -74,7 +77,7 @@ fn write_groups(
     color: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let shown = options.shown_of(groups.len());
+    let shown = options.shown_of(groups.len(), SHOWN);
     if shown < groups.len() {
         writeln!(out, "The {shown} top {noun}:")?;
     }

@@ -49,7 +49,7 @@ fn executable_name(options: &Options) -> Option<String> {
 pub fn prefix(options: &Options) -> String {
     let name =
         executable_name(options).map_or_else(String::new, |name| format!("=={}", Escaped(&name)));
-    format!("{name}=={}==", std::process::id())
+    format!("{name}=={}==", sys::process_id())
 }
 
 /// A process may have many reports. `tag` tells a live report's file, or a check's, from the exit's.
@@ -60,7 +60,7 @@ fn log_file(options: &Options, tag: &str) -> PathBuf {
         let mut text = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             text += &match piece.split_at_checked(1) {
-                Some(("p", rest)) => format!("{}{rest}", std::process::id()),
+                Some(("p", rest)) => format!("{}{rest}", sys::process_id()),
                 Some(("H", rest)) => variable("HOME") + rest,
                 Some(("t", rest)) => variable("TMPDIR") + rest,
                 _ => format!("%{piece}"),
@@ -70,7 +70,7 @@ fn log_file(options: &Options, tag: &str) -> PathBuf {
     };
     let path = options.log_path.split("%%").map(expand).collect::<Vec<_>>().join("%");
     let name = executable_name(options).map_or_else(String::new, |name| format!(".{name}"));
-    format!("{path}{name}.{}{tag}{}", std::process::id(), options.log_suffix).into()
+    format!("{path}{name}.{}{tag}{}", sys::process_id(), options.log_suffix).into()
 }
 
 /// A program that was started by `exec`, or in a container, may have the id of an earlier one.

@@ -95,7 +95,7 @@ impl Edge {
     /// False for a `Weak`, and for a stale pointer, such as one in a `Vec`'s spare capacity.
     #[must_use]
     pub fn is_strong(&self) -> bool {
-        self.link.hold == Hold::Strong
+        self.link.hold <= Hold::Number
     }
 
     /// The block that it points at.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use crate::graph::Graph;
-use crate::scan::{Peek, Pointers};
+use crate::scan::Pointers;
 use crate::stack::{self, StackId};
 use crate::symbols::{BlockType, BlockTypeId, Field, Hold, InUse, Types, Variable};
 use crate::table::Record;
@@ -31,14 +31,16 @@ impl State {
     }
 }
 
+/// Reads the number of some size at some offset in a node, as the scan saw it.
+pub type Read<'a> = dyn FnMut(usize, usize, usize) -> Option<u64> + 'a;
+
 pub struct Typer<'a> {
     /// With none, nothing has a type, and every pointer counts as strong.
     pub types: Option<MutexGuard<'static, Types>>,
     graph: &'a Graph<'a>,
     pointers: &'a Pointers,
     record: &'a dyn Fn(usize) -> Record,
-    /// Only leaked blocks stay as the scan saw them, so only they are read.
-    peek: Option<Peek>,
+    read: Box<Read<'a>>,
     nodes: Vec<State>,
     /// For each edge, a place in `links`. The first stands for an unknown one.
     edges: Vec<u32>,
@@ -46,8 +48,6 @@ pub struct Typer<'a> {
     link_places: BTreeMap<Link, u32>,
     by_stack: BTreeMap<StackId, Option<BlockTypeId>>,
     in_use: BTreeMap<usize, InUse>,
-    /// Without contents, these depend only on the type and on the offset in an element.
-    fields: BTreeMap<(BlockTypeId, Option<usize>), Vec<Field>>,
 }
 
 impl<'a> Typer<'a> {
@@ -55,21 +55,20 @@ impl<'a> Typer<'a> {
         types: Option<MutexGuard<'static, Types>>,
         (graph, pointers): (&'a Graph<'a>, &'a Pointers),
         record: &'a dyn Fn(usize) -> Record,
-        peek: Option<Peek>,
+        read: Box<Read<'a>>,
     ) -> Self {
         Self {
             types,
             graph,
             pointers,
             record,
-            peek,
+            read,
             nodes: vec![State::default(); graph.len()],
             edges: vec![0; graph.edge_count()],
             links: vec![Link::default()],
             link_places: BTreeMap::new(),
             by_stack: BTreeMap::new(),
             in_use: BTreeMap::new(),
-            fields: BTreeMap::new(),
         }
     }
 
@@ -82,7 +81,7 @@ impl<'a> Typer<'a> {
     }
 
     pub fn is_strong(&self, edge: usize) -> bool {
-        self.link(edge).hold == Hold::Strong
+        self.link(edge).hold <= Hold::Number
     }
 
     /// It is known once the node has been visited.
@@ -106,12 +105,16 @@ impl<'a> Typer<'a> {
     }
 
     /// Types the pointer to `target` that lies in a variable.
-    pub fn link_from(&mut self, variable: &Variable, target: usize) -> Link {
+    pub fn link_from(
+        &mut self,
+        variable: &Variable,
+        target: usize,
+        contents: &mut dyn FnMut(usize, usize) -> Option<u64>,
+    ) -> Link {
         let mut field = || {
             let types = self.types.as_mut()?;
             let of = types.type_of(variable)?;
-            let fields = types.fields_at((of, 0, None), variable.offset, &mut |_, _| None);
-            types.choose(&fields, (self.record)(target).size())
+            types.field_at((of, 0, None), (variable.offset, (self.record)(target).size()), contents)
         };
         field().map_or_else(Link::default, |field| self.follow(field, target))
     }
@@ -150,18 +153,10 @@ impl<'a> Typer<'a> {
         let (offset, bytes) =
             (self.pointers.offset(edge), (self.record)(self.graph.target(edge)).size());
         let block = (of, source.size(), self.in_use.get(&from).copied());
-        if let Some(peek) = &mut self.peek {
-            let contents = &mut |at: usize, size| {
-                (at < source.size()).then(|| peek.number(source.address() + at, size))?
-            };
-            let fields = types.fields_at(block, offset, contents);
-            return types.choose(&fields, bytes);
-        }
-        let in_element =
-            types.block_type(of).element_at(source.size(), offset).map(|it| offset - it.1);
-        let find = || types.fields_at(block, offset, &mut |_, _| None);
-        let fields = self.fields.entry((of, in_element)).or_insert_with(find);
-        types.choose(fields, bytes)
+        let whole_words = source.size() & !(size_of::<usize>() - 1);
+        types.field_at(block, (offset, bytes), &mut |at, size| {
+            (at < whole_words).then(|| (self.read)(from, at, size))?
+        })
     }
 
     /// The optimiser merges alike functions, so the first pointer that owns a block overrules its

@@ -6,8 +6,8 @@ use crate::base::{List, OutOfMemory};
 use crate::heap::AllLocked;
 use crate::table::{REGION_BITS, Record, TABLE};
 
-/// Set in every stored address, so that a copy left in a register is no pointer.
-const DISGUISE: u64 = 1 << 55;
+/// Addresses are stored shifted, so that a copy left in a register is no pointer.
+const DISGUISE: u32 = 16;
 const ROLE_BITS: u32 = 3;
 const MARKED: u64 = 1 << 2;
 
@@ -33,14 +33,14 @@ impl Entry {
     #[inline(always)]
     pub fn new(block: Range<usize>, role: Role) -> Self {
         Self {
-            start: block.start as u64 | DISGUISE,
+            start: (block.start as u64) << DISGUISE,
             size_and_state: (block.len() as u64) << ROLE_BITS | role as u64,
         }
     }
 
     #[inline(always)]
     pub fn range(&self) -> Range<usize> {
-        let start = (self.start ^ DISGUISE) as usize;
+        let start = (self.start >> DISGUISE) as usize;
         start..start + (self.size_and_state >> ROLE_BITS) as usize
     }
 
@@ -61,7 +61,7 @@ impl Entry {
 
     #[inline(always)]
     fn contains(&self, disguised: u64) -> bool {
-        disguised.wrapping_sub(self.start) <= self.size_and_state >> ROLE_BITS
+        disguised.wrapping_sub(self.start) >> DISGUISE <= self.size_and_state >> ROLE_BITS
     }
 }
 
@@ -101,7 +101,9 @@ impl Index {
     pub fn close_regions(&mut self, mut first: usize) -> Result<(), OutOfMemory> {
         let added = &mut self.entries[first..];
         added.sort_unstable_by_key(|entry| entry.start);
-        for run in added.chunk_by(|a, b| a.start >> REGION_BITS == b.start >> REGION_BITS) {
+        for run in added.chunk_by(|a, b| {
+            a.start >> (DISGUISE + REGION_BITS) == b.start >> (DISGUISE + REGION_BITS)
+        }) {
             self.runs.push(Run {
                 start: run[0].start,
                 first: first as u32,
@@ -135,8 +137,10 @@ impl Index {
 
     /// The first block that ends after `address`.
     pub fn next_block(&self, address: usize) -> Option<Range<usize>> {
+        // The kernel's own page lies beyond all blocks.
+        (address as u64 >> (64 - DISGUISE) == 0).then_some(())?;
         let next_run = |run: usize| self.runs.get(run).map(|run| run.first as usize);
-        let at = match at_or_before(&self.runs, &self.entries, address as u64 | DISGUISE) {
+        let at = match at_or_before(&self.runs, &self.entries, (address as u64) << DISGUISE) {
             None => next_run(0),
             Some((_, at)) if self.entries[at].range().end > address => Some(at),
             Some((run, at))
@@ -213,7 +217,7 @@ impl Finder<'_> {
         if address <= self.below || address > self.highest {
             return None;
         }
-        let disguised = address as u64 | DISGUISE;
+        let disguised = (address as u64) << DISGUISE;
         // Blocks that were allocated together tend to be pointed at together.
         let mut at = *self.last_hit;
         if !self.entries[at].contains(disguised) {

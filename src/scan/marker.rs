@@ -81,7 +81,7 @@ impl<M: Memory> Marker<M> {
         let start = block.start;
         let mut find_all = |address: usize, words: &[usize]| {
             for (at, &word) in words.iter().enumerate() {
-                if let Some(target) = finder.find(sys::untagged(word)) {
+                if let Some(target) = finder.find(sys::address_in(word)) {
                     visit(address - start + at * WORD, target);
                 }
             }
@@ -157,7 +157,7 @@ impl Marks {
         let mut finder = self.index.finder();
         let mut next = 0;
         while next < words.len() {
-            if let Some(at) = finder.find(sys::untagged(words[next])) {
+            if let Some(at) = finder.find(sys::address_in(words[next])) {
                 let entry = &mut finder.entries[at];
                 if let Some(roots) = &mut self.roots {
                     self.outcome = self.outcome.and(roots.push((address + next * WORD, at as u32)));

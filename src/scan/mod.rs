@@ -4,6 +4,7 @@
 //! unaccounted for does it stop them and mark again from everything. Throughout, the table is
 //! locked and only private memory is used, since a stopped thread may be inside `malloc`.
 
+mod contents;
 mod error;
 mod findings;
 mod index;
@@ -166,21 +167,26 @@ fn mark(
         if !may_stop {
             return Ok(None);
         }
-        World::with(reader.get()?, &|id| roots.stacks_of(id), &mut |world| {
-            loop {
-                marker.memory().forget();
-                // Until they were stopped, other threads could still change some records.
-                restart(&mut marker)?;
-                let saw_all = roots.mark_from_all(&mut marker, world)?;
-                if marker.is_done() {
-                    return Ok(());
-                } else if world.is_final()? {
-                    marker.outcome()?;
-                    saw_all.then_some(()).ok_or(sys::Error::HiddenPages)?;
-                    return Ok(findings.add_unreachable(&locked, &mut marker)?);
+        World::with(
+            reader.get()?,
+            matches!(scope, Scope::Exit),
+            &|id| roots.stacks_of(id),
+            &mut |world| {
+                loop {
+                    marker.memory().forget();
+                    // Until they were stopped, other threads could still change some records.
+                    restart(&mut marker)?;
+                    let saw_all = roots.mark_from_all(&mut marker, world)?;
+                    if marker.is_done() {
+                        return Ok(());
+                    } else if world.is_final()? {
+                        marker.outcome()?;
+                        saw_all.then_some(()).ok_or(sys::Error::HiddenPages)?;
+                        return Ok(findings.add_unreachable(&locked, &mut marker)?);
+                    }
                 }
-            }
-        })?;
+            },
+        )?;
     }
     if with_reachable {
         findings.add_reachable(&locked, &mut marker)?;

@@ -26,9 +26,6 @@ impl Peek {
         if self.start != Some(start) {
             self.start = self.reader.get().ok()?.read(start, &mut self.line).then_some(start);
         }
-        let word = self.line[(address - self.start?) / WORD] as u64;
-        (1..=WORD - skipped)
-            .contains(&size)
-            .then(|| word >> (8 * skipped) & u64::MAX >> (64 - 8 * size))
+        super::contents::number_in(self.line[(address - self.start?) / WORD], skipped, size)
     }
 }

@@ -165,7 +165,11 @@ impl Roots<'_> {
         for at in 1..dead.len() {
             dead[at].end = dead[at].end.max(dead[at - 1].end);
         }
-        Ok(map.visit_areas(reader, &mut LiveAreas { marker, dead: &dead }))
+        let saw_all = map.visit_areas(reader, &mut LiveAreas { marker, dead: &dead });
+        if !marker.is_done() {
+            inspect::visit_words_in_kernel(&mut |word| marker.mark_from_registers(0, &[word]))?;
+        }
+        Ok(saw_all)
     }
 
     /// Whether unwinding has `reached` the thread's first frame, so that all below its stack

@@ -1,10 +1,11 @@
 //! Copies the graph of all the program's blocks, with the roots that point into it.
 //!
-//! Other threads are stopped only for the copy. It holds no block's contents.
+//! Other threads are stopped only for the copy.
 
 use std::ops::Range;
 
 use super::ScanError;
+use super::contents::Contents;
 use super::index::{Index, Role, index_table};
 use super::marker::Marker;
 use super::pointers::{LEFT_OUT, Pointers};
@@ -20,8 +21,10 @@ use crate::{heap, stack};
 pub struct Snapshot {
     pub records: List<Record>,
     pub pointers: Pointers,
-    /// Each root, with its target's place in `records`. Those of a stack come outermost first.
-    pub roots: List<(Root, u32)>,
+    /// Each root, with its address and its target's place in `records`. Those of a stack come outermost
+    /// first.
+    pub roots: List<(Root, usize, u32)>,
+    pub contents: Contents,
     pub ranges: IdRangesCopy,
 }
 
@@ -64,7 +67,8 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
     let roots = Roots { caller, threads: &threads, locked: &locked };
 
     let (mut pointers, mut frames) = (Pointers::default(), Frames::new());
-    World::with(reader.get()?, &|id| roots.stacks_of(id), &mut |world| {
+    let (mut words, mut contents) = (List::new(), Contents::default());
+    World::with(reader.get()?, false, &|id| roots.stacks_of(id), &mut |world| {
         while !world.is_final()? {}
         // SAFETY: as above.
         index_table(&locked, unsafe { marker.index_mut() }, |_| Role::Candidate)?;
@@ -79,22 +83,33 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
         roots.mark_from_all(&mut marker, world)?;
         frames = list_frames(&roots, marker.memory(), world)?;
         pointers = Pointers::between(&mut marker, &places, records.len())?;
+        (words, contents) = (marker.take_roots(), Contents::default());
+        words.sort_unstable();
+        words.iter().try_for_each(|&(address, _)| contents.add_root(marker.memory(), address))?;
+        let mut sources = &*pointers.edges;
+        for (place, record) in (0..).zip(records.iter()) {
+            let count = sources.iter().take_while(|edge| edge.0 == place).count();
+            // SAFETY: it has a record.
+            unsafe { contents.add_block(marker.memory(), record.range(), count != 0) }?;
+            sources = &sources[count..];
+        }
         Ok(marker.outcome()?)
     })?;
 
-    let (mut words, ranges) = (marker.take_roots(), IdRangesCopy::now()?);
-    words.sort_unstable_by(|a, b| b.cmp(a));
+    let ranges = IdRangesCopy::now()?;
+    drop(marker);
+    drop(locked);
     let mut listed = List::new();
-    for alike in words.chunk_by(|a, b| a == b) {
+    for alike in words.chunk_by(|a, b| a == b).rev() {
         let (address, target) = (alike[0].0, places[alike[0].1 as usize]);
         if target != LEFT_OUT {
-            listed.push((locate(address, &roots, &frames), target))?;
+            listed.push((locate(address, &threads, &frames), address, target))?;
         }
     }
     for (at, _) in (0..).zip(records.iter()).filter(|(_, it)| it.flags().any(Flags::IGNORED)) {
-        listed.push((Root::Ignored, at))?;
+        listed.push((Root::Ignored, 0, at))?;
     }
-    Ok(Snapshot { records, pointers, roots: listed, ranges })
+    Ok(Snapshot { records, pointers, roots: listed, contents, ranges })
 }
 
 /// The frames of all threads, in order of address.
@@ -122,7 +137,7 @@ fn list_frames(
     outcome.map(|()| frames)
 }
 
-fn locate(address: usize, roots: &Roots<'_>, frames: &Frames) -> Root {
+fn locate(address: usize, threads: &[thread::ThreadEntry], frames: &Frames) -> Root {
     let frame = || {
         let (taken, frame) =
             frames.get(frames.partition_point(|(taken, _)| taken.end <= address))?;
@@ -135,5 +150,9 @@ fn locate(address: usize, roots: &Roots<'_>, frames: &Frames) -> Root {
         }
         thread => entry.stack.contains(&address).then(|| Root::Stack { thread, frame: frame() }),
     };
-    roots.running().find_map(in_thread).unwrap_or(Root::Memory { address })
+    threads
+        .iter()
+        .filter(|it| it.tombstone.is_none())
+        .find_map(in_thread)
+        .unwrap_or(Root::Memory { address })
 }

@@ -156,8 +156,8 @@ impl Arena {
         let (span, slots) =
             unsafe { (TABLE.spans.get(class.open.into()), &mut (*usage(class.open.into())).slots) };
         let Group { first, bits } = slots.take_fresh(most);
-        class.used += slots.used - span.used();
-        span.set_used(slots.used);
+        class.used += slots.used() - span.used();
+        span.set_used(slots.used());
         if slots.fresh() == 0 {
             class.open = 0;
         }
@@ -172,7 +172,7 @@ impl Arena {
             let (span, (Group { first, bits }, count)) =
                 (TABLE.spans.get(id), (*usage(id)).slots.take_used(most));
             self.count_free(id, span, count.wrapping_neg());
-            if (*usage(id)).slots.free == 0 {
+            if (*usage(id)).slots.free() == 0 {
                 self.unlink(id);
             } else if (*usage(id)).slots.has_gone_round() {
                 self.classes[class].ring = (*usage(id)).next;
@@ -189,7 +189,7 @@ impl Arena {
                 return;
             }
             self.count_free(id, TABLE.spans.get(id), 1);
-            if (*usage(id)).slots.free == 1 {
+            if (*usage(id)).slots.free() == 1 {
                 self.link(id);
             }
             if (*usage(id)).slots.is_all_free() {
@@ -217,14 +217,14 @@ impl Arena {
             let (span, Usage { slots, class, is_for_fresh, .. }) =
                 (TABLE.spans.get(id), usage(id).read());
             if self.classes[class].open as SpanId == id {
-                if slots.used * span.slot_size() <= GRANULE / 2 {
+                if slots.used() * span.slot_size() <= GRANULE / 2 {
                     return;
                 }
                 self.classes[class].open = 0;
             }
             self.unlink(id);
-            self.count_free(id, span, slots.free.wrapping_neg());
-            self.classes[class].used -= slots.used;
+            self.count_free(id, span, slots.free().wrapping_neg());
+            self.classes[class].used -= slots.used();
             thread::on_side_stack_in_debug(|| spare::retire(busy, id, class, !is_for_fresh));
         }
     }
@@ -242,7 +242,7 @@ impl Arena {
             }
             let mut skipped = 0;
             while skipped < 256 && slot_size(class) < 4096 && self.classes[class].open != 0 {
-                let slot = (*usage(id)).slots.used;
+                let slot = (*usage(id)).slots.used();
                 self.take_fresh(class, 1);
                 self.give_back(busy, id, slot);
                 skipped += slot_size(class);
@@ -251,12 +251,18 @@ impl Arena {
     }
 
     /// Opens a new span. Spans grow with their class and with the heap, so that there are never too many.
+    /// One that is only for fresh addresses may soon be given up, and stays small while that is safe.
     fn map(&mut self, busy: &Busy, number: usize, class: usize, is_for_fresh: bool) -> bool {
         let slot_size = slot_size(class);
-        let share = (self.classes[class].used * slot_size / 4).min(TABLE.spans.bytes() / 1024);
+        let share = if is_for_fresh && can_abandon_a_span() {
+            0
+        } else {
+            (self.classes[class].used * slot_size / 4).min(TABLE.spans.bytes() / 1024)
+        };
         // Each page of small slots is written, and a class that has filled many spans is likely to fill this one.
-        let will_be_filled =
-            slot_size <= 1024 && self.classes[class].used * slot_size > 16 * GRANULE;
+        let will_be_filled = !is_for_fresh
+            && slot_size <= 1024
+            && self.classes[class].used * slot_size > 16 * GRANULE;
         let map = || {
             TABLE.spans.map(
                 busy,
@@ -290,7 +296,7 @@ impl Arena {
         unsafe {
             (*usage(id)).arena = number as u8;
             let (slots, class) = ((*usage(id)).slots, &mut self.classes[class]);
-            (class.used, class.free) = (class.used + slots.used, class.free + slots.free);
+            (class.used, class.free) = (class.used + slots.used(), class.free + slots.free());
             class.open = if slots.fresh() == 0 { 0 } else { id as u16 };
             self.link(id);
         }

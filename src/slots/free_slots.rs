@@ -14,9 +14,9 @@ pub struct Group {
 pub struct FreeSlots {
     bitmap: *mut u64,
     count: usize,
-    pub used: usize,
+    used: usize,
     /// How many bits are set.
-    pub free: usize,
+    free: usize,
     /// The search for free slots goes round, so that it comes first to those that have been free longest.
     cursor: u32,
     /// How many slots before the cursor have been freed since it passed.
@@ -28,6 +28,15 @@ impl FreeSlots {
     /// `bitmap` has `count` bits, all clear, which only this value and its copies use from now on.
     pub unsafe fn new(bitmap: *mut u64, count: usize) -> Self {
         Self { bitmap, count, used: 0, free: 0, cursor: 0, behind: 0 }
+    }
+
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
+    #[inline(always)]
+    pub fn free(&self) -> usize {
+        self.free
     }
 
     pub fn fresh(&self) -> usize {

@@ -10,6 +10,7 @@ mod unwind;
 pub use depot::{StackId, count, frames_of, intern, locks};
 use memo::Memo;
 pub use outermost::{caller, outermost, outermost_of, walk_up};
+use shape::ShapeRef;
 use unwind::{Notes, Stack, Walk};
 
 use crate::base::List;
@@ -18,7 +19,7 @@ use crate::sys;
 use crate::thread::{self, Busy, StackState};
 
 /// Recorded on top of what the user asks for, since reports hide the tracker's own frames.
-const OWN_FRAMES: usize = if cfg!(debug_assertions) { 5 } else { 3 };
+const OWN_FRAMES: usize = if cfg!(leakhound_unoptimised) { 5 } else { 3 };
 
 /// How many more of the tracker's frames there can be when it has switched stacks.
 const SWITCH_FRAMES: usize = 6;
@@ -92,46 +93,50 @@ unsafe fn capture_elsewhere(
 
 /// The stack's id if it has this shape and has been seen before, and else 0.
 #[inline(always)]
-fn id_by_shape(stack: &Stack, shape: usize) -> usize {
-    // SAFETY: guesses hold only shapes, and the stack has vouched for its last offset.
-    match unsafe { shape::fingerprint(shape, stack.start.stack_pointer, stack.last_offset) } {
-        Some(fingerprint) => IDS.get(fingerprint.wrapping_add(stack.seed())),
+fn id_by_shape(stack: &Stack, shape: ShapeRef) -> usize {
+    match stack.fingerprint(shape) {
+        Some(fingerprint) => IDS.get(fingerprint),
         None => 0,
     }
 }
 
 #[inline(always)]
 fn recognise(busy: &Busy, stacks: &StackState, stack: &Stack, context_size: usize) -> StackId {
-    let guess = shape::guess(stacks.last_shape.get(), stack.last_offset);
+    let guess = shape::guess(stacks.last_shape.get(), stack.depth());
     let shape = guess.get();
     match id_by_shape(stack, shape) {
         0 => {
             let (id, shape) = guess_again(busy, *stack, shape, context_size);
             guess.set(shape);
-            stacks.last_shape.set(shape);
+            stacks.last_shape.set(shape.id());
             id
         }
         id => {
-            stacks.last_shape.set(shape);
+            stacks.last_shape.set(shape.id());
             StackId::from_low_bits(id as u64)
         }
     }
 }
 
-/// Tries the last shape that had this depth, and else unwinds. Returns the stack's shape too, or 0.
+/// Tries the last shape that had this depth, and else unwinds. Returns the stack's shape too.
 #[inline(never)]
-fn guess_again(busy: &Busy, stack: Stack, wrong: usize, context_size: usize) -> (StackId, usize) {
-    let (guess, stack) = (shape::guess(1, stack.last_offset), &stack);
+fn guess_again(
+    busy: &Busy,
+    stack: Stack,
+    wrong: ShapeRef,
+    context_size: usize,
+) -> (StackId, ShapeRef) {
+    let (guess, stack) = (shape::guess(1, stack.depth()), &stack);
     let shape = guess.get();
-    if let id @ 1.. = if shape == wrong { 0 } else { id_by_shape(stack, shape) } {
+    if let id @ 1.. = if shape.id() == wrong.id() { 0 } else { id_by_shape(stack, shape) } {
         return (StackId::from_low_bits(id as u64), shape);
     }
     let Walk { fingerprint, outline, .. } = stack.walk(max_frames(context_size), None);
     let found = match (IDS.get(fingerprint), outline.known_shape()) {
-        (id @ 1.., shape) if shape != 0 || !outline.can_have_shape() => {
+        (id @ 1.., shape) if shape.id() != 0 || !outline.can_have_shape() => {
             (StackId::from_low_bits(id as u64), shape)
         }
-        _ if stack.is_unbounded => thread::on_side_stack(|| learn(busy, stack, context_size)),
+        _ if stack.is_unbounded() => thread::on_side_stack(|| learn(busy, stack, context_size)),
         _ => thread::on_side_stack_in_debug(|| learn(busy, stack, context_size)),
     };
     guess.set(found.1);
@@ -139,22 +144,25 @@ fn guess_again(busy: &Busy, stack: Stack, wrong: usize, context_size: usize) -> 
 }
 
 #[inline(never)]
-fn learn(busy: &Busy, stack: &Stack, context_size: usize) -> (StackId, usize) {
-    let Some(mut notes) = Notes::new(max_frames(context_size)) else { return (StackId::NONE, 0) };
+fn learn(busy: &Busy, stack: &Stack, context_size: usize) -> (StackId, ShapeRef) {
+    let Some(mut notes) = Notes::new(max_frames(context_size)) else {
+        return (StackId::NONE, ShapeRef::NONE);
+    };
     let Walk { fingerprint, outline, is_whole } =
         stack.walk(max_frames(context_size), Some(&mut notes));
     // A signal's frame, which no simple rule describes either, is not where a stack begins.
     let is_in_program =
         |&address: &usize| sys::is_permanent_code(address) && !sys::is_signal_return(address);
-    if !(is_whole || (stack.is_unbounded && notes.frames.last().is_some_and(is_in_program))) {
-        return (capture_slowly(busy, context_size), 0);
+    if !(is_whole || (stack.is_unbounded() && notes.frames.last().is_some_and(is_in_program))) {
+        return (capture_slowly(busy, context_size), ShapeRef::NONE);
     }
     let id = intern(busy, &notes.frames);
     IDS.put(fingerprint, id.bits() as usize);
     match outline.known_shape() {
-        0 if outline.can_have_shape() => {
+        known if known.id() == 0 && outline.can_have_shape() => {
             notes.pad_shape();
-            (id, outline.add_shape(&notes.shape))
+            // SAFETY: these are the notes of the walk that gave the outline.
+            (id, unsafe { outline.add_shape(&notes.shape) })
         }
         shape => (id, shape),
     }

@@ -81,7 +81,7 @@ pub fn caller() -> usize {
 
 /// # Safety
 /// The frame at `position` is still live.
-#[cfg_attr(not(debug_assertions), inline(always))]
+#[cfg_attr(not(leakhound_unoptimised), inline(always))]
 unsafe fn caller_of(position: sys::Position) -> usize {
     let step = step_from(position.address);
     if !step.has_caller() {

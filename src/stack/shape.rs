@@ -51,61 +51,89 @@ pub struct Outline {
 
 /// Its probes follow it in memory. It is never freed.
 #[repr(C)]
-pub struct Shape {
+struct Shape {
     reach: usize,
     relative: usize,
     /// The address after its last probe.
     end: usize,
 }
 
+/// A shape's address, or 0.
+#[derive(Clone, Copy)]
+pub struct ShapeRef(usize);
+
+/// Where a shape is kept for the next time.
+#[repr(transparent)]
+pub struct Guess(Word);
+
+impl Guess {
+    #[inline(always)]
+    pub fn get(&self) -> ShapeRef {
+        ShapeRef(self.0.get())
+    }
+
+    pub fn set(&self, shape: ShapeRef) {
+        self.0.set(shape.0);
+    }
+}
+
 impl Outline {
     /// How many words a shape has before its probes.
     pub const HEADER: usize = size_of::<Shape>() / WORD;
 
-    /// The address of its shape, or 0.
-    pub fn known_shape(&self) -> usize {
-        SHAPES.by_hash.get(self.hash)
+    pub fn known_shape(&self) -> ShapeRef {
+        ShapeRef(SHAPES.by_hash.get(self.hash))
     }
 
     pub fn can_have_shape(&self) -> bool {
         self.reach % WORD == 0 && self.reach / WORD <= PLACE_MASK && SHAPES.bytes.get() < MAX_BYTES
     }
 
-    /// `words` is room for the header, its probes, and zeros up to a multiple of four probes. Returns
-    /// the shape's address, or 0.
-    pub fn add_shape(&self, words: &[usize]) -> usize {
-        let Ok(copy) = List::copy_of(words).map(List::leak) else { return 0 };
+    /// # Safety
+    /// `words` is room for the header, its probes, and zeros up to a multiple of four probes.
+    pub unsafe fn add_shape(&self, words: &[usize]) -> ShapeRef {
+        let Ok(copy) = List::copy_of(words).map(List::leak) else { return ShapeRef::NONE };
         let address = copy.as_mut_ptr().expose_provenance();
         (copy[0], copy[1], copy[2]) = (self.reach, self.relative, address + size_of_val(words));
         SHAPES.bytes.add(size_of_val(words));
         SHAPES.by_hash.put(self.hash, address);
-        address
+        ShapeRef(address)
     }
 }
 
-/// The fingerprint that the stack at `stack_pointer` has, less its seed, if it has this shape.
-///
-/// # Safety
-/// `shape` is 0 or a shape's address. The stack can be read up to the word at `last_offset`.
-#[inline(always)]
-pub unsafe fn fingerprint(shape: usize, stack_pointer: usize, last_offset: usize) -> Option<usize> {
-    // SAFETY: no probe of a shape reads beyond its reach.
-    unsafe {
-        if shape == 0 || (*(shape as *const Shape)).reach > last_offset {
-            return None;
+impl ShapeRef {
+    pub const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn id(self) -> usize {
+        self.0
+    }
+
+    /// Adds up the words of a stack that its probes read.
+    ///
+    /// # Safety
+    /// The stack can be read up to the word at `last_offset`.
+    #[inline(always)]
+    pub unsafe fn weigh(self, stack_pointer: usize, last_offset: usize) -> Option<usize> {
+        let shape = self.0;
+        // SAFETY: no probe of a shape reads beyond its reach.
+        unsafe {
+            if shape == 0 || (*(shape as *const Shape)).reach > last_offset {
+                return None;
+            }
+            let Shape { relative, end, .. } = *(shape as *const Shape);
+            let sum = sys::weigh_stack(shape.wrapping_add(size_of::<Shape>())..end, stack_pointer);
+            Some(sum.wrapping_sub(relative.wrapping_mul(stack_pointer)))
         }
-        let Shape { relative, end, .. } = *(shape as *const Shape);
-        let sum = sys::weigh_stack(shape.wrapping_add(size_of::<Shape>())..end, stack_pointer);
-        Some(sum.wrapping_sub(relative.wrapping_mul(stack_pointer)))
     }
 }
 
 /// Where the shape is kept that came last after `last_shape`, at this depth. Programs repeat themselves.
 #[inline(always)]
-pub fn guess(last_shape: usize, depth: usize) -> &'static Word {
-    static NONE: Word = Word::new(0);
+pub fn guess(last_shape: usize, depth: usize) -> &'static Guess {
+    static NONE: Guess = Guess(Word::new(0));
     let words @ 1.. = SHAPES.guesses.address() else { return &NONE };
     let at = (last_shape ^ depth << 20).wrapping_mul(MIXER) >> (usize::BITS - GUESS_BITS);
     // SAFETY: it is one of the words, which stay mapped.
-    unsafe { &*(words.wrapping_add(at.wrapping_mul(WORD)) as *const Word) }
+    unsafe { &*(words.wrapping_add(at.wrapping_mul(WORD)) as *const Guess) }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::rules::step_from;
-use super::shape::{Outline, probe};
+use super::shape::{Outline, ShapeRef, probe};
 use crate::base::List;
 use crate::sys::{self, Position};
 
@@ -16,10 +16,10 @@ const UNBOUNDED: usize = 512 << 10;
 /// The live part of the current thread's stack.
 #[derive(Clone, Copy)]
 pub struct Stack {
-    pub start: Position,
+    start: Position,
     /// The greatest offset from the stack pointer at which a word can certainly be read.
-    pub last_offset: usize,
-    pub is_unbounded: bool,
+    last_offset: usize,
+    is_unbounded: bool,
 }
 
 /// What a walk has found.
@@ -76,9 +76,28 @@ impl Stack {
         Self { start, last_offset: PAGE - WORD - start.stack_pointer % PAGE, is_unbounded: true }
     }
 
+    pub fn is_unbounded(&self) -> bool {
+        self.is_unbounded
+    }
+
+    #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.last_offset
+    }
+
+    /// The fingerprint that it has if it has this shape.
+    #[inline(always)]
+    pub fn fingerprint(&self, shape: ShapeRef) -> Option<usize> {
+        // SAFETY: it can be read up to its last offset.
+        Some(
+            unsafe { shape.weigh(self.start.stack_pointer, self.last_offset) }?
+                .wrapping_add(self.seed()),
+        )
+    }
+
     /// What its fingerprint starts from.
     #[inline(always)]
-    pub fn seed(&self) -> usize {
+    fn seed(&self) -> usize {
         self.start.address << 1 | self.is_unbounded as usize
     }
 

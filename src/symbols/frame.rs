@@ -60,15 +60,24 @@ impl Frame {
         self.module.as_ref().map(|(path, offset)| (&**path, *offset))
     }
 
-    /// The file, from the working directory or from its package's folder.
+    /// The file, from its workspace or from its package's folder.
     pub(crate) fn short_file(&self) -> Option<&str> {
         let file = self.file()?;
         let in_package = || {
             let folder = file.rsplit(['/', '\\']).find(|folder| package_of(folder).is_some())?;
             Some(&file[file.rfind(folder)?..])
         };
-        let from_here =
-            || Path::new(file).strip_prefix(std::env::current_dir().ok()?).ok()?.to_str();
+        let from_here = || {
+            let workspace = Path::new(file)
+                .ancestors()
+                .find(|it| it.is_absolute() && it.join("Cargo.lock").exists());
+            Path::new(file)
+                .strip_prefix(
+                    workspace.map(Path::to_owned).or_else(|| std::env::current_dir().ok())?,
+                )
+                .ok()?
+                .to_str()
+        };
         Some(
             in_package()
                 .filter(|_| self.owner == Owner::Dependency)
@@ -108,7 +117,11 @@ impl Frame {
         })
     }
 
-    pub(super) fn is_tracker(&self) -> bool {
+    pub(crate) fn is_users(&self) -> bool {
+        self.owner == Owner::User && !self.is_std() && !self.is_tracker()
+    }
+
+    pub(crate) fn is_tracker(&self) -> bool {
         self.is_named(&["leakhound::"])
             || self.is_in(&[concat!(env!("CARGO_MANIFEST_DIR"), "/src/")])
     }
@@ -150,6 +163,12 @@ impl Frame {
         };
         match self.file {
             _ if self.is_system_library() => true,
+            // As a dependency, std's own hash table allocates for its caller just the same.
+            _ if self.is_named(&["hashbrown::", "allocator_api2::"])
+                || self.is_in(&["/hashbrown-0.", "/allocator-api2-0."]) =>
+            {
+                true
+            }
             Some(_) => self.is_in(&[
                 "library/core/src/",
                 "library/alloc/src/",
@@ -158,7 +177,7 @@ impl Frame {
                 "/rust/deps/",
             ]),
             None => {
-                self.is_named(&["core::", "alloc::", "std::", "hashbrown::"])
+                self.is_named(&["core::", "alloc::", "std::"])
                     || is_impl_for_any_type() == Some(true)
             }
         }
@@ -185,7 +204,7 @@ impl Frame {
         self.file.as_ref().is_some_and(|file| file.ends_with(".rs"))
     }
 
-    pub(super) fn crate_name(&self) -> Option<&str> {
+    pub(crate) fn crate_name(&self) -> Option<&str> {
         let path = self.canonical.as_deref()?.trim_start_matches('<').split_once("::")?.0;
         path.rsplit(' ').next()
     }

@@ -2,6 +2,7 @@
 //! knows nothing of leaks.
 
 mod canonical;
+mod doc_test;
 mod frame;
 mod oneshot;
 mod owner;

@@ -17,7 +17,7 @@ use super::canonical::canonical;
 use super::oneshot::Oneshot;
 use super::owner::{self, Owner};
 use super::stack::Symbols;
-use super::{Frame, Stack};
+use super::{Frame, Stack, doc_test};
 use crate::base::{can_allocate, notice};
 use crate::stack::{self, StackId};
 use crate::thread::{self, MayAllocate};
@@ -93,12 +93,45 @@ impl Stacks {
             }
             bare
         }));
-        let resolve = |id| (id, Arc::new(Stack::new(stack::frames_of(id), symbols.clone())));
+        let resolve =
+            |id| (id, Arc::new(Stack::new(stack::frames_of(id), symbols.clone(), are_resolved)));
         Self {
             stacks: unique.into_iter().map(resolve).collect(),
             empty: Arc::default(),
             are_resolved,
         }
+    }
+
+    /// The same for a report that shows only the first of the `ids`. A later stack that starts as an
+    /// earlier one does, as far as the user's code, is cut there. So the work depends on how many sites
+    /// there are, and not on how many ways lead to them.
+    pub fn resolve_first(may_allocate: &MayAllocate, mut ids: &[StackId]) -> Self {
+        const BATCH: usize = 500;
+        let mut all = Self::resolve(may_allocate, []);
+        let (mut starts, mut lengths) = (BTreeMap::<&[usize], Arc<Stack>>::new(), BTreeSet::new());
+        while !ids.is_empty() {
+            let mut batch = Vec::new();
+            while let Some((&id, rest)) =
+                ids.split_first().filter(|_| batch.len() < BATCH || !all.are_resolved)
+            {
+                let frames = stack::frames_of(id);
+                match lengths.iter().find_map(|&length| starts.get(frames.get(..length)?)) {
+                    Some(start) => _ = all.stacks.insert(id, start.clone()),
+                    None => batch.push(id),
+                }
+                ids = rest;
+            }
+            let named = Self::resolve(may_allocate, batch);
+            for start in
+                named.stacks.values().filter(|_| !ids.is_empty()).filter_map(|it| it.start())
+            {
+                lengths.insert(start.depth());
+                starts.entry(start.addresses()).or_insert_with(|| Arc::new(start));
+            }
+            all.are_resolved &= named.are_resolved;
+            all.stacks.extend(named.stacks);
+        }
+        all
     }
 
     pub fn get(&self, id: StackId) -> &Arc<Stack> {
@@ -222,6 +255,10 @@ impl Cache {
         if frames.is_empty() {
             frames.push(bare);
         }
+        frames
+            .iter_mut()
+            .filter(|it| it.file.is_none())
+            .for_each(|frame| self.place_doc_test(frame));
         // With only line tables a name is bare, but the symbol table has the outermost one in full.
         let is_bare = |frame: &Frame| {
             frame.is_rust() && frame.canonical.as_ref().is_some_and(|it| !it.contains("::"))
@@ -235,6 +272,20 @@ impl Cache {
         }
         if sys::is_permanent_code(address) {
             self.named.insert(address, frames.clone());
+        }
+    }
+
+    /// rustdoc builds a doc test with no debug information, so its frames get the place of the test itself.
+    fn place_doc_test(&mut self, frame: &mut Frame) {
+        let function = frame
+            .function()
+            .filter(|it| it.starts_with("rust_out::") || it.starts_with("doctest_bundle_"));
+        let name = config::launch().and_then(|launch| launch.value("test"));
+        if let Some((file, line)) =
+            function.and_then(|function| doc_test::place(name, function, Path::exists))
+        {
+            (frame.file, frame.line, frame.owner) =
+                (Some(self.share(file)), Some(line), Owner::User);
         }
     }
 

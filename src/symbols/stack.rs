@@ -19,6 +19,8 @@ pub type Symbols = BTreeMap<usize, Vec<Frame>>;
 pub struct Stack {
     addresses: &'static [usize],
     symbols: Arc<Symbols>,
+    /// Whether names could be looked for.
+    is_looked_up: bool,
     view: OnceLock<View>,
     copies: OnceLock<Vec<Frame>>,
 }
@@ -36,8 +38,49 @@ struct View {
 
 impl Stack {
     /// `symbols` has each of the `addresses`.
-    pub fn new(addresses: &'static [usize], symbols: Arc<Symbols>) -> Self {
-        Self { addresses, symbols, ..Self::default() }
+    pub fn new(addresses: &'static [usize], symbols: Arc<Symbols>, is_looked_up: bool) -> Self {
+        Self { addresses, symbols, is_looked_up, ..Self::default() }
+    }
+
+    pub fn addresses(&self) -> &'static [usize] {
+        self.addresses
+    }
+
+    /// Its part from the allocator to the user's own code.
+    pub fn start(&self) -> Option<Self> {
+        let view = self.view();
+        let (call, _) = view.shown[view.users.or(view.outside_std)?];
+        Some(Self::new(
+            &self.addresses[..=usize::from(call)],
+            self.symbols.clone(),
+            self.is_looked_up,
+        ))
+    }
+
+    /// The same for stacks that a cause shows in the same words.
+    pub fn likeness(&self) -> u64 {
+        let (Some(site), false) = (self.first_outside_std(), self.is_stripped()) else {
+            return self.identity();
+        };
+        let mut hasher = DefaultHasher::new();
+        for frame in [site].into_iter().chain(self.users_frame()) {
+            // With no line, only the address tells one allocation of a function from another.
+            (&frame.symbol, frame.file(), frame.line.ok_or(frame.address), frame.column)
+                .hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    /// Whether the user's own code has asked std for the block, and not a dependency.
+    pub fn is_called_by_user(&self) -> bool {
+        self.view().users.is_some() && self.view().users == self.view().outside_std
+    }
+
+    /// Whether a build with debug information would name it better.
+    pub fn lacks_debug_information(&self) -> bool {
+        let has_no_line =
+            || self.users_frame().or(self.first_outside_std()).is_none_or(|it| it.line.is_none());
+        self.is_looked_up && self.depth() != 0 && (self.site().is_none() || has_no_line())
     }
 
     /// How many return addresses were recorded.

@@ -179,6 +179,18 @@ impl<T: Copy, A: ListAllocator> List<T, A> {
     }
 }
 
+impl<A: ListAllocator> List<usize, A> {
+    pub fn extend_zeroed(&mut self, count: usize) -> Result<(), OutOfMemory> {
+        if self.capacity - self.length < count {
+            self.as_vector(|vector| vector.try_reserve(count)).map_err(|_| OutOfMemory)?;
+        }
+        // SAFETY: there is room for them, and zeros make numbers.
+        unsafe { self.start.add(self.length).write_bytes(0, count) };
+        self.length += count;
+        Ok(())
+    }
+}
+
 impl<T, A: ListAllocator> Drop for List<T, A> {
     fn drop(&mut self) {
         // SAFETY: these are a vector's parts, and are not used again.

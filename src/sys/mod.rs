@@ -8,6 +8,7 @@
 mod weak;
 
 mod backoff;
+mod clock;
 mod context;
 mod cpu;
 mod file_lock;
@@ -106,10 +107,12 @@ pub use unix::{accept_signal, defer_signals, knows_signal, reserve_signal};
 
 // The rest is the same on every platform.
 pub use backoff::{Backoff, sleep};
+pub use clock::{Deadline, process_id};
 pub use context::{Context, Frame, RootFrame};
 pub use cpu::{
-    Position, Word, add_alone, clear_scratch_registers, code_address, load_relaxed, load_short,
-    load_word, opaque, order_for_the_compiler, stack_pointer, store_relaxed, untagged, weigh_stack,
+    Position, Word, add_alone, address_in, clear_scratch_registers, code_address, load_relaxed,
+    load_short, load_word, opaque, order_for_the_compiler, stack_pointer, store_relaxed, untagged,
+    weigh_stack,
 };
 pub use file_lock::{lock_for_replacing, when_not_in_use};
 #[allow(unused_imports, reason = "the portable layer may use std's threads")]

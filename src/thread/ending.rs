@@ -31,7 +31,7 @@ impl Watched {
             Progress::Gone => return false,
             Progress::Asleep => self.naps += 1,
             Progress::Awake(now)
-                if now - *self.first_cpu_time.get_or_insert(now) > MAX_CPU_TIME =>
+                if now.saturating_sub(*self.first_cpu_time.get_or_insert(now)) > MAX_CPU_TIME =>
             {
                 return false;
             }

@@ -28,6 +28,10 @@ impl Local {
         self.identity.serial.get()
     }
 
+    pub fn is_registered(&self) -> bool {
+        self.identity.phase.get() != Phase::Unseen
+    }
+
     /// Takes note of a thread that is new to us. The mode is `Busy`.
     #[inline(always)]
     pub fn register(&self) {

@@ -120,10 +120,12 @@ impl Local {
         impl Drop for Restore<'_> {
             #[inline(always)]
             fn drop(&mut self) {
+                sys::order_for_the_compiler();
                 self.0.set(self.1);
             }
         }
         let _restore = Restore(&self.mode, self.mode.replace(mode));
+        sys::order_for_the_compiler();
         work()
     }
 }

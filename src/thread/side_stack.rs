@@ -70,5 +70,5 @@ pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
 /// may have, and a coroutine on a local array cannot be told from its thread.
 #[inline(always)]
 pub fn on_side_stack_in_debug<T>(work: impl FnOnce() -> T) -> T {
-    if cfg!(debug_assertions) { on_side_stack(work) } else { work() }
+    if cfg!(leakhound_unoptimised) { on_side_stack(work) } else { work() }
 }

@@ -83,8 +83,10 @@ impl StackState {
         let (here, own) = (sys::stack_pointer(), self.bounds());
         let is_elsewhere =
             own.start != own.end && (here < own.start.saturating_sub(RESERVE) || here >= own.end);
-        let is_worth_it =
-            sys::HAS_RULES && !cfg!(debug_assertions) && is_elsewhere && self.switch().is_none();
+        let is_worth_it = sys::HAS_RULES
+            && !cfg!(leakhound_unoptimised)
+            && is_elsewhere
+            && self.switch().is_none();
         if is_worth_it && (1..=2).all(|pages| sys::is_readable((here - pages * PAGE) & !7)) {
             // The caller's frame may lie on the next page.
             for page in [here / PAGE, here / PAGE + 1] {

@@ -20,6 +20,9 @@ fn on_thread(name: &str, work: fn()) {
 }
 
 pub const TESTS: &[Test] = &[
+    test!(a_block_that_holds_itself_is_a_cycle, Scan),
+    test!(one_fault_is_one_cause_however_many_ways_lead_to_it, Scan),
+    test!(a_hash_table_from_a_dependency_is_no_site, Scan),
     test!(a_cycle_is_one_finding_with_its_edges, Scan),
     test!(causes_follow_the_summary_unless_turned_off, Scan),
     test!(alike_causes_are_counted_together, Scan),
@@ -96,4 +99,45 @@ fn a_threads_own_numbers_repeat_among_racing_threads() {
     });
     let ordinals = run.all(r"break_alloc='worker-\d+#(\d+)'");
     assert_eq!(ordinals, vec![ordinals[0].clone(); 40]);
+}
+
+fn a_block_that_holds_itself_is_a_cycle() {
+    struct Node(std::cell::OnceCell<std::rc::Rc<Node>>);
+    run_with("format=causes", || {
+        on_a_thread(|| {
+            let node = std::rc::Rc::new(Node(std::cell::OnceCell::new()));
+            let _ = black_box(&node).0.set(node.clone());
+            let own = crate::harness::block(8).cast::<usize>();
+            // SAFETY: the block has room for its own address.
+            unsafe { own.write_volatile(own.addr()) };
+        });
+    })
+    .says(r"^1\. A reference cycle of 1 block, ")
+    .says(r"^2\. A block that nothing else points at")
+    .exits(23);
+}
+
+fn one_fault_is_one_cause_however_many_ways_lead_to_it() {
+    #[inline(never)]
+    fn branch(depth: u32) {
+        let Some(depth) = black_box(depth).checked_sub(1) else { return crate::harness::leak(10) };
+        branch(depth);
+        branch(depth);
+        black_box(());
+    }
+    let run = run_with("", || on_a_thread(|| branch(11))).leaks(20_480, 2048);
+    let run = run.says("^leakhound: 1 cause of").says(r"^1\. 2048 blocks that nothing points at");
+    assert_eq!(run.says(r"^Omitting \d+ more leak").all("^(Direct) leak").len(), 50);
+    let all = run_with("max_leaks=0 print_causes=0", || on_a_thread(|| branch(10)));
+    assert_eq!(all.all("^(Direct) leak of 10 ").len(), 1024);
+}
+
+fn a_hash_table_from_a_dependency_is_no_site() {
+    run_with("format=causes", || {
+        on_a_thread(|| {
+            std::mem::forget(black_box(hashbrown::HashTable::<u64>::with_capacity(100)))
+        });
+    })
+    .says(r"\) from scenarios::causes::a_hash_table\S* at tests.scenarios.causes.rs:\d+$")
+    .exits(23);
 }

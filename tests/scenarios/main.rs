@@ -22,6 +22,8 @@ mod growth;
 #[cfg(target_os = "linux")]
 mod hazards;
 mod heap_errors;
+#[cfg(target_os = "linux")]
+mod kernel;
 mod leaks;
 #[cfg(target_os = "linux")]
 mod names;
@@ -71,6 +73,8 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         hazards::TESTS,
         heap_errors::TESTS,
+        #[cfg(target_os = "linux")]
+        kernel::TESTS,
         leaks::TESTS,
         #[cfg(target_os = "linux")]
         names::TESTS,

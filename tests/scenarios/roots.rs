@@ -48,6 +48,7 @@ fn keep_in(owner: *mut u8) {
 thread_local!(static LOCAL: Cell<*mut u8> = const { Cell::new(null_mut()) });
 
 pub const TESTS: &[Test] = &[
+    test!(a_pointer_with_a_tag_on_top_owns_its_block, Scan),
     test!(a_static, Scan),
     test!(a_pointer_to_the_last_byte, Scan),
     test!(a_pointer_just_past_the_end, Scan),
@@ -234,4 +235,19 @@ fn what_std_keeps() {
         println!("{:?} {}", thread::current().id(), receiver.recv().unwrap().len());
     })
     .runs_clean();
+}
+
+fn a_pointer_with_a_tag_on_top_owns_its_block() {
+    static VALUE: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+    let program = |tag: u64| {
+        let program = crate::harness::Program::new(|| {
+            let tag: u64 = std::env::var("TAG").unwrap().parse().unwrap();
+            on_a_thread(move || _ = black_box(&VALUE).set(crate::harness::block(33) as u64 ^ tag));
+        });
+        program.env("TAG", tag.to_string()).run()
+    };
+    for tag in [0x1234 << 48, 0x12 << 56, 0xFFFC << 48] {
+        program(tag).runs_clean();
+    }
+    program(0x1234 << 32).leaks(33, 1);
 }

@@ -51,7 +51,7 @@ fn sleep_holding(inverted: usize) -> ! {
 }
 
 /// The same, with the pointer in a vector register and a wait that the kernel does not resume.
-fn sleep_holding_in_a_vector(inverted: usize) -> ! {
+pub fn sleep_holding_in_a_vector(inverted: usize) -> ! {
     unsafe {
         let (epoll, mut event) = (libc::epoll_create1(0) as usize, [0_u64; 2]);
         #[cfg(target_arch = "x86_64")]

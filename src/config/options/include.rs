@@ -11,7 +11,7 @@ use crate::base::List;
 pub fn read(path: &str) -> io::Result<&'static [u8]> {
     let executable = std::env::current_exe().unwrap_or_default();
     let name = executable.file_name().unwrap_or_default().to_string_lossy();
-    let path = path.replace("%p", &std::process::id().to_string()).replace("%b", &name);
+    let path = path.replace("%p", &crate::sys::process_id().to_string()).replace("%b", &name);
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_LENGTH as u64 + 1).read_to_end(&mut bytes)?;
     let text = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);

@@ -8,7 +8,7 @@ pub fn set_leniently(options: &mut Options, name: &str, value: &str) -> bool {
     match (name, value.parse::<i64>()) {
         // The kernel keeps only the low byte of a status.
         ("exitcode", Ok(code)) => options.exitcode = code as u8,
-        ("max_leaks", Ok(..0)) => options.max_leaks = 0,
+        ("max_leaks", Ok(..0)) => options.max_leaks = Some(0),
         ("malloc_context_size", Ok(size)) => {
             options.malloc_context_size =
                 usize::try_from(size).unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT);

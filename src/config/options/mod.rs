@@ -144,8 +144,11 @@ impl Options {
     }
 
     /// How many of `count` entries `max_leaks` lets a report show.
-    pub(crate) fn shown_of(&self, count: usize) -> usize {
-        if self.max_leaks == 0 { count } else { self.max_leaks.min(count) }
+    pub(crate) fn shown_of(&self, count: usize, by_default: usize) -> usize {
+        match self.max_leaks.unwrap_or(by_default) {
+            0 => count,
+            most => most.min(count),
+        }
     }
 
     fn apply(

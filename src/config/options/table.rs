@@ -112,8 +112,8 @@ options! {
     retainers: bool = false;
     /// 0 reads no types and no fields from the debug information.
     types: bool = true;
-    /// How many groups, and how many causes, a report shows. 0 shows all.
-    max_leaks: usize = 0;
+    /// How many groups, and how many causes, a report shows. 0 shows all. By default, it shows the 50 largest groups and the 20 largest causes.
+    max_leaks: Option<usize> = None, from |value: usize| Some(value);
     /// 1 lists each group's addresses in an `lsan` report.
     report_objects: bool = false;
     /// 0 leaves out the `SUMMARY` line.

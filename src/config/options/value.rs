@@ -26,15 +26,15 @@ impl Value for bool {
 }
 
 /// `None` is a default that depends on other options.
-impl Value for Option<bool> {
-    const EXPECTED: &'static str = bool::EXPECTED;
+impl<T: Value> Value for Option<T> {
+    const EXPECTED: &'static str = T::EXPECTED;
 
     fn parse(text: &'static str) -> Option<Self> {
-        bool::parse(text).map(Some)
+        T::parse(text).map(Some)
     }
 
     fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.map_or(Ok(()), |value| value.show(f))
+        self.as_ref().map_or(Ok(()), |value| value.show(f))
     }
 }
 

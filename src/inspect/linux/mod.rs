@@ -2,9 +2,11 @@
 
 mod c_caches;
 mod c_heap;
+mod epoll;
 mod maps;
 mod world;
 
+pub use epoll::visit_words_in_kernel;
 pub use maps::MemoryMap;
 pub use world::World;
 

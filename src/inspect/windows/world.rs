@@ -69,6 +69,7 @@ impl World<'_> {
     /// too.
     pub fn with(
         _: &Reader,
+        _: bool,
         _: &dyn Fn(ThreadId) -> KnownStacks,
         work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {

@@ -93,6 +93,7 @@ pub struct Types {
     types: BTreeMap<Id, Arc<Type>>,
     block_types: Vec<BlockType>,
     block_type_ids: BTreeMap<(String, block::Content), BlockTypeId>,
+    searches: BTreeMap<(BlockTypeId, usize), fields::Searched>,
     calls: BTreeMap<(usize, u64), Arc<[allocation::Call]>>,
     locals: BTreeMap<(usize, u64), Arc<[dwarf::Entry]>>,
     variable_types: BTreeMap<(usize, u64, bool), Option<Id>>,
@@ -104,6 +105,7 @@ impl Types {
         let mut types = can_allocate(ROOM).then(|| TYPES.try_lock_for(LOCK_TIMEOUT))??;
         // Libraries may have come and gone.
         types.pages.clear();
+        types.searches.clear();
         Some(types)
     }
 

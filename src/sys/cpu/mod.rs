@@ -21,6 +21,13 @@ pub use cpu::{
 };
 pub use word::{Word, add_alone, load_relaxed, order_for_the_compiler, store_relaxed};
 
+/// The address that a word may stand for. Programs keep tags, counters and the bits of a NaN above it.
+#[inline(always)]
+pub fn address_in(word: usize) -> usize {
+    const BITS: u32 = if cfg!(target_arch = "x86_64") { 47 } else { 48 };
+    word & const { ((1_u64 << BITS) - 1) as usize }
+}
+
 /// The number of one of Valgrind's client requests.
 #[allow(dead_code, reason = "some CPUs cannot ask")]
 const RUNNING_ON_VALGRIND: usize = 0x1001;

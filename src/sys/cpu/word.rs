@@ -18,13 +18,13 @@ pub struct Word(AtomicUsize);
 /// Runs the assembly where it is quicker, and else the expression.
 macro_rules! in_debug {
     (($($assembly:tt)*) => $result:expr, else $portable:expr) => {{
-        #[cfg(all(debug_assertions, not(miri), target_arch = "x86_64", target_pointer_width = "64"))]
+        #[cfg(all(leakhound_unoptimised, not(miri), target_arch = "x86_64", target_pointer_width = "64"))]
         // SAFETY: the word is aligned, and this is the instruction that std's operation becomes.
         let result = unsafe {
             std::arch::asm!($($assembly)*, options(nostack));
             $result
         };
-        #[cfg(not(all(debug_assertions, not(miri), target_arch = "x86_64", target_pointer_width = "64")))]
+        #[cfg(not(all(leakhound_unoptimised, not(miri), target_arch = "x86_64", target_pointer_width = "64")))]
         let result = $portable;
         result
     }};

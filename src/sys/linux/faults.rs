@@ -18,10 +18,11 @@ static HANDLER: OnceLock<Handler> = OnceLock::new();
 /// These are whole pages of one of our mappings.
 pub unsafe fn make_inaccessible(start: NonNull<u8>, length: usize) -> bool {
     let kind = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED;
+    let error = crate::sys::unix::errno().get();
     // SAFETY: it replaces only those pages.
-    unsafe {
-        libc::mmap(start.as_ptr().cast(), length, libc::PROT_NONE, kind, -1, 0) != libc::MAP_FAILED
-    }
+    let mapped = unsafe { libc::mmap(start.as_ptr().cast(), length, libc::PROT_NONE, kind, -1, 0) };
+    crate::sys::unix::errno().set(error);
+    mapped != libc::MAP_FAILED
 }
 
 pub fn max_mappings() -> usize {

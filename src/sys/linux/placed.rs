@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use crate::sys::unix::errno;
 
-/// A wide range that the kernel leaves empty: it lies above the executable and its heap, and far
-/// below the libraries and the stacks.
+/// A wide range that the kernel leaves empty: it lies above the executable and its heap, and
+/// below the libraries and the stacks, also where their places are as random as they can be.
 pub fn unused_addresses() -> Range<usize> {
     // SAFETY: it has no preconditions. The answer points into the first thread's stack.
     let top = (unsafe { libc::getauxval(libc::AT_RANDOM) } as usize).next_power_of_two();
-    top / 8 * 6..top / 8 * 7
+    top / 128 * 102..top / 128 * 110
 }
 
 /// How many bytes the process may map.

@@ -108,38 +108,37 @@ impl Tasks {
     }
 
     pub fn ids(&self) -> Result<List<ThreadId>, Error> {
-        const NAME_OFFSET: usize = 19;
-        let folder = ProcFile::open_in(self.0.0, c".").ok_or(Error::NoProcessInfo)?;
-        let (mut ids, mut buffer) = (List::new(), [0_u8; 4096]);
-        loop {
-            // SAFETY: the kernel writes at most `buffer.len()` bytes.
-            let length = unsafe {
-                libc::syscall(libc::SYS_getdents64, folder.0, buffer.as_mut_ptr(), buffer.len())
-            };
-            let mut entries =
-                &buffer[..usize::try_from(length).map_err(|_| Error::NoProcessInfo)?];
-            if entries.is_empty() {
-                return Ok(ids);
-            }
-            while entries.len() > NAME_OFFSET {
-                let name = CStr::from_bytes_until_nul(&entries[NAME_OFFSET..]).ok();
-                if let Some(id) = name.and_then(|name| name.to_str().ok()?.parse().ok()) {
-                    ids.push(id)?;
-                }
-                entries = &entries[u16::from_ne_bytes([entries[16], entries[17]]).into()..];
-            }
-        }
+        numbers_in(&ProcFile::open_in(self.0.0, c".").ok_or(Error::NoProcessInfo)?)
     }
 
-    /// `Ok(None)` for a thread that has ended, or one of the kernel's io_uring workers.
+    /// `Ok(None)` for a thread that has ended, or one of the kernel's own workers.
     pub fn status(&self, id: ThreadId) -> Result<Option<Status>, Error> {
         match self.file(id, "status").and_then(Status::read) {
-            Some(status) => Ok(Some(status).filter(|status| status.state != State::Gone)),
+            Some(status) => {
+                Ok(Some(status).filter(|it| it.state != State::Gone && !self.is_kernels(id, it)))
+            }
             None => match std::io::Error::last_os_error().raw_os_error() {
                 Some(libc::ENOENT | libc::ESRCH) => Ok(None),
                 _ => Err(Error::NoProcessInfo),
             },
         }
+    }
+
+    /// The workers of io_uring and vhost are listed as threads, but run none of the program's code.
+    fn is_kernels(&self, id: ThreadId, status: &Status) -> bool {
+        const PF_IO_WORKER: u64 = 0x10;
+        const PF_USER_WORKER: u64 = 0x4000;
+        let has_flag = || {
+            let mut buffer = [0; 256];
+            // The name is in brackets, and may have anything in it.
+            let rest =
+                self.file(id, "stat")?.fill(&mut buffer)?.rsplit(|&byte| byte == b')').next()?;
+            let flags: u64 =
+                std::str::from_utf8(rest).ok()?.split_ascii_whitespace().nth(6)?.parse().ok()?;
+            Some(flags & (PF_IO_WORKER | PF_USER_WORKER) != 0)
+        };
+        // They block every signal that can be. Old kernels give these flags other meanings.
+        status.blocked_signals.is_some_and(|set| set.count_zeros() <= 2) && has_flag() == Some(true)
     }
 
     pub fn activity(&self, id: ThreadId) -> Activity {
@@ -151,6 +150,29 @@ impl Tasks {
         let mut buffer = [0; 64];
         let function = self.file(id, "wchan").and_then(|file| file.fill(&mut buffer));
         function.is_some_and(|name| name.windows(5).any(|part| part == b"futex"))
+    }
+}
+
+/// The names in a folder that are numbers.
+pub fn numbers_in(folder: &ProcFile) -> Result<List<i32>, Error> {
+    const NAME_OFFSET: usize = 19;
+    let (mut ids, mut buffer) = (List::new(), [0_u8; 4096]);
+    loop {
+        // SAFETY: the kernel writes at most `buffer.len()` bytes.
+        let length = unsafe {
+            libc::syscall(libc::SYS_getdents64, folder.0, buffer.as_mut_ptr(), buffer.len())
+        };
+        let mut entries = &buffer[..usize::try_from(length).map_err(|_| Error::NoProcessInfo)?];
+        if entries.is_empty() {
+            return Ok(ids);
+        }
+        while entries.len() > NAME_OFFSET {
+            let name = CStr::from_bytes_until_nul(&entries[NAME_OFFSET..]).ok();
+            if let Some(id) = name.and_then(|name| name.to_str().ok()?.parse().ok()) {
+                ids.push(id)?;
+            }
+            entries = &entries[u16::from_ne_bytes([entries[16], entries[17]]).into()..];
+        }
     }
 }
 
@@ -191,10 +213,8 @@ impl Status {
 
     fn take(&mut self, line: &[u8]) {
         // The first letter spares a debug build most of the comparisons.
-        if !matches!(line, [b'N' | b'S' | b'T' | b'v', ..]) {
-        } else if field(line, "Name:").is_some_and(|name| name.starts_with("iou-")) {
-            self.state = State::Gone;
-        } else if let Some(state) = field(line, "State:").filter(|_| self.state != State::Gone) {
+        if !matches!(line, [b'S' | b'T' | b'v', ..]) {
+        } else if let Some(state) = field(line, "State:") {
             self.state = match state {
                 "R" => State::Running,
                 "S" => State::Sleeping,

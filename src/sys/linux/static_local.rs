@@ -26,7 +26,7 @@ macro_rules! per_thread {
             // SAFETY: with no destructor the value lasts as long as its thread, and the reference
             // cannot leave the thread, since the type is not `Sync`.
             unsafe {
-                if !cfg!(any(debug_assertions, leakhound_preload)) {
+                if !cfg!(any(leakhound_unoptimised, leakhound_preload)) {
                     return &*VALUE.with(std::ptr::from_ref);
                 }
                 &*(match crate::sys::load_word(&raw const DISTANCE as usize) {

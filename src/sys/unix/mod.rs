@@ -32,8 +32,12 @@ pub fn page_size() -> usize {
 /// Maps `length` zeroed bytes.
 pub fn map(length: usize) -> Option<NonNull<u8>> {
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+    #[cfg(target_os = "linux")]
+    let error = errno().get();
     // SAFETY: a new anonymous mapping replaces nothing.
     let start = unsafe { libc::mmap(null_mut(), length, access, kind, -1, 0) };
+    #[cfg(target_os = "linux")]
+    errno().set(error);
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
 }
 

@@ -133,9 +133,10 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     /// Stops the threads that cannot notice, and runs `work`, perhaps in a helper process and
-    /// perhaps more than once. The table must be locked.
+    /// perhaps more than once. The table must be locked. `is_exiting` says that the program has ended.
     pub fn with(
         reader: &Reader,
+        is_exiting: bool,
         stacks_of: &dyn Fn(ThreadId) -> KnownStacks,
         work: &mut dyn FnMut(&mut World<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
@@ -168,8 +169,8 @@ impl<'a> World<'a> {
             && filter == Filter::None
             && status.is_traced != Some(true)
             && !shared.is_emulated;
-        let traced =
-            may_trace.then(|| trace().or_else(|| YamaException::new().and_then(|_on| trace())));
+        let with_exception = || is_exiting.then(YamaException::new).flatten();
+        let traced = may_trace.then(|| trace().or_else(|| with_exception().and_then(|_on| trace())));
         let fallback = if is_alone { Method::None } else { Method::Signals(None) };
         traced.flatten().or_else(|| run(fallback)).unwrap_or(Err(Error::ThreadWouldNotStop))
     }

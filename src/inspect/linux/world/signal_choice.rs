@@ -55,7 +55,7 @@ impl Chooser<'_> {
         match thread.activity {
             Activity::Running => true,
             Activity::Waiting(call) => {
-                waits::can_be_replayed(&call) || number_at(call.address).is_some()
+                waits::can_be_replayed(&call) || number_at(call.address, call.stack_pointer).is_some()
             }
             // Whoever waits on a futex has to expect to be woken for nothing.
             Activity::Unknown => {

@@ -15,7 +15,7 @@ use crate::sys::unix::errno;
 use crate::sys::{ThreadId, defer_signals};
 
 const STACK_BYTES: usize = 512 << 10;
-/// StackState for the largest set of registers that a CPU has.
+/// Room for the largest set of registers that a CPU has.
 const MAX_VECTOR_WORDS: usize = 2048;
 const GENERAL_SET: usize = 1;
 
@@ -64,8 +64,10 @@ fn children_share_our_pid_namespace() -> bool {
     namespace(c"/proc/thread-self/ns/pid") == namespace(c"/proc/thread-self/ns/pid_for_children")
 }
 
-/// Lets our own children trace us while it lives, which the security module Yama forbids by
-/// default.
+/// By default, the security module Yama lets no child trace its parent. This allows it while it lives.
+///
+/// A process can name only one tracer, and cannot ask whom it has named. So this erases the program's
+/// own choice, and is only for a program that has ended.
 pub struct YamaException;
 
 impl YamaException {
@@ -94,18 +96,29 @@ pub struct Tracee {
     /// One of the program's signals, which stopped the thread before we did and has to be passed
     /// on.
     signal: usize,
+    /// Whether our own `SIGSTOP` is on its way to the thread.
+    awaits_stop: bool,
 }
 
 impl Tracee {
     /// Asks the thread to stop. Fails if it has ended, or may not be traced.
     pub fn seize(id: ThreadId) -> Option<Self> {
-        let tracee = Self { id, signal: 0 };
+        let mut tracee = Self { id, signal: 0, awaits_stop: false };
         // SAFETY: neither request takes an address.
-        let is_asked = unsafe {
-            tracee.request(libc::PTRACE_SEIZE as _, 0, 0)
-                && tracee.request(libc::PTRACE_INTERRUPT as _, 0, 0)
-        };
-        is_asked.then_some(tracee)
+        unsafe {
+            tracee.request(libc::PTRACE_SEIZE as _, 0, 0).then_some(())?;
+            if !tracee.request(libc::PTRACE_INTERRUPT as _, 0, 0) {
+                // gVisor lacks that request. A tracer sees this signal first, and keeps it from the program.
+                tracee.awaits_stop = errno().get() == libc::EIO && tracee.send(libc::SIGSTOP);
+                tracee.awaits_stop.then_some(())?;
+            }
+        }
+        Some(tracee)
+    }
+
+    fn send(&self, signal: i32) -> bool {
+        // SAFETY: it has no preconditions. The helper's parent is the program.
+        unsafe { libc::syscall(libc::SYS_tgkill, libc::getppid(), self.id, signal) == 0 }
     }
 
     /// # Safety
@@ -146,6 +159,15 @@ impl Tracee {
         }
         let is_event = status >> 16 != 0;
         self.signal = if is_event { 0 } else { libc::WSTOPSIG(status) as usize };
+        if self.awaits_stop {
+            let signal = std::mem::take(&mut self.signal);
+            self.awaits_stop = signal != libc::SIGSTOP as usize;
+            if self.awaits_stop {
+                // SAFETY: the request takes no address.
+                unsafe { self.request(libc::PTRACE_CONT as _, 0, signal) };
+                return Ok(None);
+            }
+        }
         let get = libc::PTRACE_GETREGSET as _;
         // SAFETY: registers are plain numbers.
         unsafe { self.transfer(get, GENERAL_SET, &mut registers) }
@@ -177,6 +199,10 @@ impl Tracee {
 impl Drop for Tracee {
     /// This fails for a thread that has not stopped. The helper's end lets that one go.
     fn drop(&mut self) {
+        if self.awaits_stop {
+            // This discards a `SIGSTOP` that has not arrived.
+            self.send(libc::SIGCONT);
+        }
         // SAFETY: the request takes no address.
         unsafe { self.request(libc::PTRACE_DETACH as _, 0, self.signal) };
     }

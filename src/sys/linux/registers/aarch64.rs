@@ -20,7 +20,7 @@ pub fn is_replayed(_: usize) -> bool {
 }
 
 /// The number would not be enough: a call's result overwrites its first argument.
-pub fn number_at(_: usize) -> Option<libc::c_long> {
+pub fn number_at(_: usize, _: usize) -> Option<libc::c_long> {
     None
 }
 

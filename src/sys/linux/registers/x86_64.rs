@@ -48,9 +48,9 @@ pub fn is_replayed(address: usize) -> bool {
     address == replay_start() + REPLAY_CALL_END
 }
 
-/// The number of the call that returns to `address`, if the code there can make no other. That is
-/// so for the C library's wrappers of these waits, which load the number just before the call.
-pub fn number_at(address: usize) -> Option<libc::c_long> {
+/// The number of the call that returns to `address`, if that is one of the C library's waits, and can be
+/// proven. The call's result has overwritten it in its register.
+pub fn number_at(address: usize, stack_pointer: usize) -> Option<libc::c_long> {
     const WAITS: [libc::c_long; 10] = [
         libc::SYS_poll,
         libc::SYS_ppoll,
@@ -65,9 +65,29 @@ pub fn number_at(address: usize) -> Option<libc::c_long> {
     ];
     let start = address.checked_sub(8).filter(|&start| modules::is_in_c_library(start..address))?;
     // SAFETY: the C library's code is mapped for good.
-    match unsafe { sys::load_word(start) }.to_le_bytes() {
+    let number = match unsafe { sys::load_word(start) }.to_le_bytes() {
         // `mov eax, number; syscall`
-        [_, 0xB8, number, 0, 0, 0, 0x0F, 0x05] => Some(number.into()).filter(|n| WAITS.contains(n)),
+        [_, 0xB8, number, 0, 0, 0, 0x0F, 0x05] => number.into(),
+        // `mov [rsp + 8], r11; syscall`
+        [_, 0x4C, 0x89, 0x5C, 0x24, 0x08, 0x0F, 0x05] => {
+            seventh_argument_of_caller(stack_pointer)? as libc::c_long
+        }
+        _ => return None,
+    };
+    WAITS.contains(&number).then_some(number)
+}
+
+/// Since glibc 2.41, every call that can be cancelled is made by `__syscall_cancel_arch`, which has no
+/// frame. Its caller was given the call's number on the stack.
+fn seventh_argument_of_caller(stack_pointer: usize) -> Option<usize> {
+    // SAFETY: it has been tried, and a thread's stack is not unmapped while the thread waits for our locks.
+    let word = |address| sys::is_readable(address).then(|| unsafe { sys::load_word(address) });
+    let caller =
+        word(stack_pointer).filter(|&it| it != 0 && modules::is_in_c_library(it - 1..it))?;
+    match sys::read_rule(caller) {
+        sys::Rule::Step { from_frame_pointer: false, base_offset, .. } => {
+            word(stack_pointer + 8 + base_offset as usize)
+        }
         _ => None,
     }
 }
@@ -126,7 +146,7 @@ impl Registers {
         }
         let told = Some(self.orig_rax as libc::c_long).filter(|&number| number >= 0);
         let seen = seen.filter(|seen| here(seen.number) == **seen).map(|seen| seen.number);
-        told.or_else(|| number_at(self.rip)).or(seen).map(here)
+        told.or_else(|| number_at(self.rip, self.rsp)).or(seen).map(here)
     }
 
     /// Has a traced thread make `call` again, unless a signal's handler runs first. Returns a word
