@@ -84,7 +84,7 @@ fn a_threads_name_stays_text_and_its_break_works_as_printed() {
 }
 
 fn a_threads_own_numbers_repeat_among_racing_threads() {
-    let run = run_with("format=causes", || {
+    let run = run_with("format=causes max_leaks=0", || {
         static ALL: std::sync::Barrier = std::sync::Barrier::new(40);
         let spawn = |id| {
             std::thread::Builder::new().name(format!("worker-{id}")).spawn(|| {

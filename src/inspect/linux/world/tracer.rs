@@ -5,6 +5,7 @@
 //! was.
 
 use std::ffi::{CStr, c_void};
+use std::mem::MaybeUninit;
 
 use super::{Stopped, waits};
 use crate::sys::Error;
@@ -61,7 +62,12 @@ fn children_share_our_pid_namespace() -> bool {
         unsafe { libc::readlink(path.as_ptr(), name.as_mut_ptr().cast(), name.len()) };
         name
     };
-    namespace(c"/proc/thread-self/ns/pid") == namespace(c"/proc/thread-self/ns/pid_for_children")
+    let for_children = c"/proc/thread-self/ns/pid_for_children";
+    // Until that first child, the link is there but leads nowhere. gVisor has no such link.
+    let mut link = MaybeUninit::uninit();
+    // SAFETY: the kernel writes one `stat`.
+    let has_link = unsafe { libc::lstat(for_children.as_ptr(), link.as_mut_ptr()) } == 0;
+    !has_link || namespace(c"/proc/thread-self/ns/pid") == namespace(for_children)
 }
 
 /// By default, the security module Yama lets no child trace its parent. This allows it while it lives.
@@ -96,29 +102,18 @@ pub struct Tracee {
     /// One of the program's signals, which stopped the thread before we did and has to be passed
     /// on.
     signal: usize,
-    /// Whether our own `SIGSTOP` is on its way to the thread.
-    awaits_stop: bool,
-}
+    }
 
 impl Tracee {
     /// Asks the thread to stop. Fails if it has ended, or may not be traced.
     pub fn seize(id: ThreadId) -> Option<Self> {
-        let mut tracee = Self { id, signal: 0, awaits_stop: false };
+        let tracee = Self { id, signal: 0 };
         // SAFETY: neither request takes an address.
         unsafe {
-            tracee.request(libc::PTRACE_SEIZE as _, 0, 0).then_some(())?;
-            if !tracee.request(libc::PTRACE_INTERRUPT as _, 0, 0) {
-                // gVisor lacks that request. A tracer sees this signal first, and keeps it from the program.
-                tracee.awaits_stop = errno().get() == libc::EIO && tracee.send(libc::SIGSTOP);
-                tracee.awaits_stop.then_some(())?;
-            }
+            tracee.request(libc::PTRACE_SEIZE as _, 0, 0)
+                && tracee.request(libc::PTRACE_INTERRUPT as _, 0, 0)
         }
-        Some(tracee)
-    }
-
-    fn send(&self, signal: i32) -> bool {
-        // SAFETY: it has no preconditions. The helper's parent is the program.
-        unsafe { libc::syscall(libc::SYS_tgkill, libc::getppid(), self.id, signal) == 0 }
+        .then_some(tracee)
     }
 
     /// # Safety
@@ -159,15 +154,6 @@ impl Tracee {
         }
         let is_event = status >> 16 != 0;
         self.signal = if is_event { 0 } else { libc::WSTOPSIG(status) as usize };
-        if self.awaits_stop {
-            let signal = std::mem::take(&mut self.signal);
-            self.awaits_stop = signal != libc::SIGSTOP as usize;
-            if self.awaits_stop {
-                // SAFETY: the request takes no address.
-                unsafe { self.request(libc::PTRACE_CONT as _, 0, signal) };
-                return Ok(None);
-            }
-        }
         let get = libc::PTRACE_GETREGSET as _;
         // SAFETY: registers are plain numbers.
         unsafe { self.transfer(get, GENERAL_SET, &mut registers) }
@@ -199,10 +185,6 @@ impl Tracee {
 impl Drop for Tracee {
     /// This fails for a thread that has not stopped. The helper's end lets that one go.
     fn drop(&mut self) {
-        if self.awaits_stop {
-            // This discards a `SIGSTOP` that has not arrived.
-            self.send(libc::SIGCONT);
-        }
         // SAFETY: the request takes no address.
         unsafe { self.request(libc::PTRACE_DETACH as _, 0, self.signal) };
     }
