@@ -14,6 +14,8 @@
 //! | To | Use |
 //! |---|---|
 //! | fail the test that leaks | [`#[leakhound::test]`](test), [`check`], [`find_leaks`], [`check_all_freed`] |
+//! | fail the test whose memory keeps growing | [`check_growth`], [`GrowthCheck`] |
+//! | find async tasks that can never be woken | [`stuck_tasks`] |
 //! | ask a running program | [`leaks`], [`live`], [`retainers`], [`Checkpoint`], [`Options::report_interval`] |
 //! | see C's `malloc` too | [`track_malloc!`] |
 //! | show that some code does not allocate | [`count_allocations`] |
@@ -29,6 +31,8 @@ mod sys;
 #[macro_use]
 mod base;
 
+mod inspect;
+
 mod config;
 
 mod thread;
@@ -37,13 +41,15 @@ mod stack;
 
 mod table;
 
-mod heap;
-
-mod inspect;
-mod scan;
 mod slots;
 
+mod heap;
+
+mod scan;
+
 mod graph;
+
+mod trend;
 
 mod symbols;
 
@@ -54,14 +60,16 @@ mod runtime;
 mod api;
 
 pub use api::{
-    Checkpoint, Counts, RootRegion, Statistics, Tracker, check, check_all_freed, check_heap,
-    count_allocations, find_leaks, ignore, ignoring, is_active, leaks, live, retainers,
-    set_break_alloc,
+    Checkpoint, Counts, GrowthCheck, RootRegion, Statistics, Tracker, check, check_all_freed,
+    check_growth, check_heap, count_allocations, find_leaks, ignore, ignoring, is_active, leaks,
+    live, retainers, set_break_alloc, stuck_tasks,
 };
 pub use config::{Color, Format, Options};
 #[cfg(fuzzing)]
 pub use config::{fuzz_baseline, fuzz_options, fuzz_suppressions};
-pub use report::{Cause, Edge, Group, Kind, Member, Report, Retainer};
+pub use report::{
+    Cause, Edge, Group, GrowthReport, Kind, Member, NotExamined, Report, Retainer, TaskGroup,
+};
 pub use symbols::Frame;
 pub use sys::leakhound_break_alloc;
 

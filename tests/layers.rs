@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "sys", "base", "inspect", "config", "thread", "stack", "table", "slots", "heap", "scan",
-    "graph", "symbols", "report", "runtime", "api",
+    "graph", "trend", "symbols", "report", "runtime", "api",
 ];
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::report::{self, Report};
+use crate::report::{self, NotExamined, Report, TaskGroup};
 use crate::runtime::{self, Query};
 use crate::scan::ScanError;
 use crate::sys::{RootFrame, leakhound_break_alloc};
@@ -81,6 +81,36 @@ pub fn retainers() -> Report {
     let marker = 0_u8;
     runtime::require_tracker();
     Query::Retainers.report(Some(RootFrame::Above(black_box(&raw const marker).addr())))
+}
+
+/// The async tasks of the whole process that can never be woken, since nothing reachable has their waker.
+///
+/// It reads tokio 1.x, in a build with full debug information, and stops the other threads for a moment. When in
+/// doubt, it does not list a task.
+///
+/// ```no_run
+/// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
+/// # fn main() -> Result<(), leakhound::NotExamined> {
+/// if let Some(tasks) = leakhound::stuck_tasks()?.first() {
+///     panic!("{tasks}");
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+/// If it has found none, but could not examine every task. So an empty list means that all were examined.
+///
+/// # Panics
+/// If [`Tracker`](crate::Tracker) is not the global allocator.
+#[track_caller]
+#[inline(never)]
+pub fn stuck_tasks() -> Result<Vec<TaskGroup>, NotExamined> {
+    let marker = 0_u8;
+    runtime::require_tracker();
+    runtime::with_snapshot(
+        RootFrame::Above(black_box(&raw const marker).addr()),
+        report::stuck_tasks,
+    )
 }
 
 /// Breaks on the allocation with this number, and returns the number that was set before. -1 is

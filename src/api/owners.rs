@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::notice;
-use crate::table::{Flags, REGIONS, TABLE};
-use crate::{runtime, sys, thread};
+use crate::table::{REGIONS, TABLE};
+use crate::{heap, runtime, sys, thread};
 
 /// Never reports the block that `pointer` points into, nor anything that the block reaches.
 ///
@@ -32,7 +32,7 @@ pub fn ignore<T: ?Sized>(pointer: *const T) {
     }
     let (local, address) = (thread::local(), sys::untagged(pointer.addr()));
     let found = local.busy(|busy| {
-        TABLE.containing(busy, address).map(|record| TABLE.add_flags(busy, &record, Flags::IGNORED))
+        TABLE.containing(busy, address).map(|record| heap::ignore(local, busy, &record))
     });
     let is_local = sys::HAS_SCAN && found.is_none() && local.stack.bounds().contains(&address);
     if is_local && !HAS_SAID.swap(true, Relaxed) {

@@ -14,6 +14,7 @@ pub enum Rank {
     Threads,
     ThreadNames,
     StackDepot,
+    Ledger,
     RootRegions,
     TableShard,
     Spans,

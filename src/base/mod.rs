@@ -24,7 +24,7 @@ pub use lock_order::{Rank, holds_a_lock, release_thread_state};
 pub use mappings::{Purpose, mapping_count, visit_mappings};
 pub use pool::Private;
 pub use side_stack::SideStack;
-pub use text::{Count, Escaped, notice, write_stderr};
+pub use text::{Change, Count, Escaped, Size, notice, write_stderr};
 pub use words::{LazyWords, Words};
 
 use crate::sys;

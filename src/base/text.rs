@@ -24,6 +24,30 @@ impl fmt::Display for Count {
     }
 }
 
+/// A number of bytes, in the unit that reads best.
+pub struct Size(pub usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (bits, unit) = match self.0 {
+            ..10_000 => return Count(self.0, "byte").fmt(f),
+            10_000..0x10_0000 => (10, "KiB"),
+            0x10_0000..0x4000_0000 => (20, "MiB"),
+            _ => (30, "GiB"),
+        };
+        write!(f, "{:.1} {unit}", self.0 as f64 / f64::from(1 << bits))
+    }
+}
+
+/// The same, with a sign.
+pub struct Change(pub i64);
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.0 < 0 { '-' } else { '+' }, Size(self.0.unsigned_abs() as usize))
+    }
+}
+
 /// If stderr fails, there is nowhere left to say so.
 pub fn write_stderr(bytes: &[u8]) {
     let _ = sys::Stream::Stderr.write(bytes);

@@ -27,7 +27,7 @@ pub type Sizes = BTreeMap<u64, usize>;
 /// All the nodes of one class that are holders.
 #[derive(Default)]
 pub struct Holder {
-    class: u64,
+    pub class: u64,
     /// The classes of the holders just below, whose bytes are not counted here.
     below: BTreeSet<u64>,
     pub count: usize,
@@ -48,6 +48,8 @@ impl Holder {
 pub struct Holders {
     pub all: Vec<Holder>,
     pub sizes: Sizes,
+    /// For each node, the bytes that only it keeps alive, with its own.
+    pub retained: Vec<usize>,
     /// For each node, the place in `all` of the holder that it counts towards.
     places: Vec<u32>,
 }
@@ -66,7 +68,12 @@ impl Holders {
             above.inspect(|&above| retained[above] += retained[node]);
             *counts.entry(class_of(node, above).0).or_default() += 1;
         }
-        let mut this = Self { all: Vec::new(), sizes: Sizes::new(), places: vec![NONE; nodes] };
+        let mut this = Self {
+            all: Vec::new(),
+            sizes: Sizes::new(),
+            retained: Vec::new(),
+            places: vec![NONE; nodes],
+        };
         let (mut is_holder, mut place_of_class) = (vec![false; nodes], BTreeMap::new());
         for (node, above) in dominators.iter() {
             let mut place = above.map_or(0, |above| this.places[above] as usize);
@@ -92,7 +99,7 @@ impl Holders {
             this.all[place].bytes += size_of(node);
             this.all[place].blocks += 1;
         }
-        this
+        Self { retained, ..this }
     }
 
     pub fn place_of(&self, node: usize) -> Option<usize> {

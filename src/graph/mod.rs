@@ -6,12 +6,14 @@ mod cycles;
 mod dominators;
 mod holders;
 mod paths;
+mod waking;
 
 pub use causes::{Source, find_sources};
 pub use cycles::{cycles, shortest_loop};
 pub use dominators::Dominators;
 pub use holders::{Holders, Kinship, Sizes};
 pub use paths::{Paths, Step, Trust};
+pub use waking::{Waiter, never_woken};
 
 /// In a list of nodes or edges, it stands for none.
 const NONE: u32 = u32::MAX;

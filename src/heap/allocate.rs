@@ -5,7 +5,7 @@ use std::alloc::GlobalAlloc;
 use super::block::Block;
 use super::cache::{self, Cache};
 use super::policy::{FILLS, GUARDS, LACKS_SPANS, POLICY, SKIPS_STACKS, WRAPS};
-use super::watch;
+use super::{ledger, watch};
 use crate::slots::class_of;
 use crate::stack::{self, StackId};
 use crate::table::{Flags, MAX_SLOT, Record, TABLE};
@@ -259,6 +259,9 @@ pub unsafe fn insert(local: &Local, busy: &Busy, block: &Block, record: &Record)
         let is_inserted = can_hold && TABLE.insert(busy, block.slot, record);
         if is_inserted && !block.flags.any(Flags::INTERNAL) && local.heap.cache.get() != 0 {
             Cache::of(local).counter.add(block.size);
+            if thread::is_any_watched() {
+                ledger::enter(local, record, 1);
+            }
         }
         is_inserted
     }
@@ -272,6 +275,9 @@ pub fn count_removal(local: &Local, record: &Record) -> u64 {
     }
     if record.flags().any(Flags::INTERNAL) || local.heap.cache.get() == 0 {
         return 0;
+    }
+    if thread::is_any_watched() {
+        ledger::enter(local, record, -1);
     }
     // SAFETY: it is there.
     unsafe { Cache::of(local) }.counter.subtract(record.size())

@@ -64,7 +64,7 @@ impl Heap<'_> {
             };
             let frees = count_removal(local, &record);
             if frees <= EARLY_FREES && matches!(busy.before, Mode::User) {
-                local.inherit(&busy, record.id);
+                local.inherit(&busy, record.id, record.stack().bits());
             }
             local.leave_busy(busy);
             let block = Block::in_slot(start, slot, &record);

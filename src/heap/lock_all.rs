@@ -41,6 +41,7 @@ fn locks() -> impl Iterator<Item = &'static RawLock> {
         .chain(slots::locks())
         .chain(thread::locks())
         .chain(stack::locks())
+        .chain(super::ledger::locks())
         .chain(table::locks())
         .chain(base::locks())
 }

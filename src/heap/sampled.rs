@@ -101,8 +101,8 @@ fn forget(block: *mut u8) -> Option<Record> {
         TABLE.note_untracked_block();
         return None;
     }
-    // SAFETY: in this mode there is no span.
     let remove = |busy: &_| {
+        // SAFETY: in this mode there is no span.
         unsafe { TABLE.remove(busy, Slot::NONE, sys::untagged(block as usize)) }
             .inspect(|it| _ = count_removal(local, it))
     };

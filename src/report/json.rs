@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
+use super::live::{Level, Levels};
 use super::path::Site;
-use super::{Cause, Edge, Group, Kind, Member, Report, Retainer, Subject};
+use super::{Cause, Edge, Group, Kind, Member, NotExamined, Report, Retainer, Subject, TaskGroup};
 use crate::config::Options;
 use crate::symbols::{Frame, Hold, Stack};
 
@@ -46,6 +47,9 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
         write_size(object, rule.bytes, rule.blocks);
     });
     write_list(object.array("retainers"), report.retainers(), write_retainer);
+    write_list(object.array("tasks"), report.tasks(), write_tasks);
+    object.value("tasks_not_examined", report.tasks.gap.map(NotExamined::reason));
+    report.levels.iter().for_each(|levels| write_levels(&mut object.object("levels"), levels));
     for (name, at) in [("unused_rules", 0), ("unused_entries", 1)] {
         object.value(name, report.unused.as_ref().map(|unused| &unused[at]));
     }
@@ -98,11 +102,50 @@ fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause) {
 fn write_retainer(object: &mut JSONObjectWriter<'_>, retainer: &Retainer) {
     object.value("count", retainer.count as u64);
     write_size(object, retainer.bytes, retainer.blocks);
-    object.value("growth_bytes", retainer.growth.map(|growth| growth.since_last));
-    object.value("growth_bytes_since_first", retainer.growth.map(|growth| growth.since_first));
+    object.value("growth_bytes", retainer.course.map(|it| it.since_last));
+    object.value("growth_bytes_since_first", retainer.course.map(|it| it.since_first));
+    object.value("is_rising", retainer.course.map(|it| it.is_rising()));
+    object.value("spare_bytes", retainer.spare_bytes as u64);
+    object.value("label", &retainer.label());
     object.value("root", &retainer.root);
     write_list(object.array("path"), &retainer.path, write_edge);
-    write_site(&mut object.object("above_all"), &retainer.contents);
+    retainer
+        .sites
+        .iter()
+        .take(1)
+        .for_each(|site| write_site(&mut object.object("above_all"), site));
+    write_list(object.array("sites"), &retainer.sites, write_site);
+    object.value("description", &retainer.to_string());
+}
+
+fn write_tasks(object: &mut JSONObjectWriter<'_>, group: &TaskGroup) {
+    object.value("count", group.count() as u64);
+    object.value("bytes", group.bytes() as u64);
+    object.value("is_stuck", group.is_stuck());
+    object.value("growth_since_first", group.course.map(|it| it.since_first));
+    group
+        .spawned_at()
+        .iter()
+        .for_each(|frame| write_frame(&mut object.object("spawned_at"), frame));
+    write_list(object.array("awaits"), group.awaits(), write_frame);
+    object.value("waits_on", group.waits_on());
+    object.value("description", &group.to_string());
+}
+
+fn write_levels(object: &mut JSONObjectWriter<'_>, levels: &Levels) {
+    let write_level = |object: &mut JSONObjectWriter<'_>, level: &Level| {
+        object.value("now", level.now as u64);
+        object.value("growth_since_first", level.course.map(|it| it.since_first));
+        object.value("is_rising", level.course.map(|it| it.is_rising()));
+    };
+    object.value("seconds", levels.seconds);
+    write_level(&mut object.object("heap"), &levels.heap);
+    levels.resident.iter().for_each(|level| write_level(&mut object.object("resident"), level));
+    write_list(object.array("resources"), &levels.resources, |object, (resource, what, level)| {
+        object.value("kind", resource.name());
+        object.value("what", what);
+        write_level(object, level);
+    });
 }
 
 fn write_member(object: &mut JSONObjectWriter<'_>, member: &Member) {

@@ -1,19 +1,23 @@
 //! Makes sense of a snapshot: names its roots, types its blocks, and finds their holders.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use super::path::{self, Edge, Member, Site};
-use super::retainer::{Growth, Retainer};
+use super::path;
+use super::tasks::Tasks;
 use super::typer::{Link, Typer};
-use crate::graph::{Dominators, Graph, Holders, Kinship, Paths, Sizes, Step, Trust};
-use crate::scan::{Root, Snapshot};
+use crate::base::can_allocate;
+use crate::config;
+use crate::graph::{Dominators, Graph, Holders, Kinship, Paths, Step, Trust};
+use crate::scan::{Root, ScanError, Snapshot};
 use crate::stack::{self, StackId};
-use crate::symbols::{self, Hold, Stacks, Variable};
+use crate::symbols::{self, Frame, Hold, Stacks, Types, Variable};
 use crate::thread::{self, MayAllocate};
 
-/// A pointer from outside the heap.
+/// A generous guess at the memory that the analysis takes for each block and pointer.
+const PER_BLOCK: usize = 64;
+
+/// A pointer from outside the heap, or a task that has not ended.
 pub struct NamedRoot {
     /// A place in [`LiveGraph::root_names`].
     pub name: usize,
@@ -41,6 +45,7 @@ pub struct LiveGraph<'a> {
     pub typer: Typer<'a>,
     pub roots: Vec<NamedRoot>,
     pub root_names: Vec<String>,
+    pub tasks: Tasks,
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -48,8 +53,40 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl<'a> LiveGraph<'a> {
+    pub fn with<T>(
+        may_allocate: &MayAllocate,
+        snapshot: &Snapshot,
+        work: impl FnOnce(&mut LiveGraph<'_>) -> T,
+    ) -> Result<T, ScanError> {
+        let (options, records) = (config::options(), &snapshot.records);
+        let room = (records.len() + snapshot.pointers.edges.len()) * PER_BLOCK;
+        can_allocate(room).then_some(()).ok_or(ScanError::OutOfMemory)?;
+        let may_look_up = options.symbolize && symbols::can_look_up(may_allocate);
+        let mut types = may_look_up.then(|| Types::lock(may_allocate)).flatten();
+        let variables = Vec::from_iter(snapshot.roots.iter().map(|(root, ..)| match *root {
+            Root::Memory { address } => types.as_mut()?.static_at(address),
+            Root::ThreadLocal { offset, .. } => types.as_mut()?.thread_local_at(offset),
+            Root::Stack { frame: Some((address, offset)), .. } if options.types => {
+                types.as_mut()?.local_at(address, offset)
+            }
+            _ => None,
+        }));
+        let (graph, record) =
+            (Graph::new(records.len(), &snapshot.pointers.edges), |node| records[node]);
+        let read = Box::new(|node, at, size| snapshot.contents.in_block(node, at, size));
+        let typer = Typer::new(
+            types.filter(|_| options.types),
+            (&graph, &snapshot.pointers),
+            &record,
+            read,
+        );
+        let mut live = LiveGraph::new(may_allocate, (snapshot, &graph), typer, variables);
+        live.add_tasks();
+        Ok(work(&mut live))
+    }
+
     /// `variables` has the variable of each of the snapshot's roots.
-    pub fn new(
+    fn new(
         may_allocate: &'a MayAllocate,
         (snapshot, graph): (&'a Snapshot, &'a Graph<'a>),
         typer: Typer<'a>,
@@ -62,6 +99,7 @@ impl<'a> LiveGraph<'a> {
             typer,
             roots: Vec::new(),
             root_names: Vec::new(),
+            tasks: Tasks::default(),
         };
         let stack_of = |address| thread::local().busy(|busy| stack::intern(busy, &[address]));
         let frame_of = |root: &Root| {
@@ -144,6 +182,32 @@ impl<'a> LiveGraph<'a> {
         this
     }
 
+    /// A way to a task through its runtime says nothing, so each task is a root.
+    fn add_tasks(&mut self) {
+        self.tasks = Tasks::find(self.snapshot, self.graph, &mut self.typer);
+        let stacks = Stacks::resolve(
+            self.may_allocate,
+            self.tasks.all.keys().map(|&node| self.stack_id(node)),
+        );
+        let (mut names, mut roots) = (BTreeMap::new(), Vec::new());
+        for (&target, task) in &self.tasks.all {
+            let &mut (name, owner) =
+                names.entry(self.stack_id(target)).or_insert_with_key(|&stack| {
+                    let site = task.spawned_at(stacks.get(stack));
+                    self.root_names.push(site.map_or("a task".to_owned(), |it| {
+                        format!("the task spawned at {}", path::line_of(it))
+                    }));
+                    (
+                        self.root_names.len() - 1,
+                        if site.is_some_and(Frame::is_users) { Owner::User } else { Owner::Other },
+                    )
+                });
+            roots.push(NamedRoot { name, link: Link::default(), target, is_variable: true, owner });
+        }
+        self.roots.retain(|root| !self.tasks.all.contains_key(&root.target));
+        self.roots.append(&mut roots);
+    }
+
     pub fn paths(&self) -> Paths {
         let trust = |root: &NamedRoot| {
             // A frame may well have its own `Arc` of what other blocks hold too.
@@ -167,7 +231,7 @@ impl<'a> LiveGraph<'a> {
         )
     }
 
-    fn holders(&self, paths: &Paths) -> Holders {
+    pub fn holders(&self, paths: &Paths) -> Holders {
         let roots = Vec::from_iter(paths.roots.iter().map(|&root| self.roots[root].target));
         let follows = |edge| {
             self.typer.link(edge).hold == Hold::Strong
@@ -223,77 +287,7 @@ impl<'a> LiveGraph<'a> {
         )
     }
 
-    /// At most `limit` of the largest. With the sizes of the `earlier` reports, the first and the last,
-    /// they are those that have grown most. It also returns the sizes now.
-    pub fn retainers(
-        &mut self,
-        paths: &Paths,
-        earlier: Option<[&Sizes; 2]>,
-        limit: usize,
-    ) -> (Vec<Retainer>, Sizes) {
-        let (holders, records) = (self.holders(paths), &self.snapshot.records);
-        let growth = |at: usize| {
-            let sizes = earlier.map(|[first, last]| [first, last, &holders.sizes])?;
-            Some(Growth::new(sizes.map(|sizes| holders.all[at].bytes_in(sizes))))
-        };
-        let mut chosen = Vec::from_iter((0..holders.all.len()).map(|at| (growth(at), at)));
-        chosen
-            .retain(|(growth, _)| growth.is_none_or(|it| it.since_first > 0 || it.since_last > 0));
-        chosen.sort_by_key(|&(growth, at)| Reverse((growth, holders.all[at].bytes)));
-        chosen.truncate(limit);
-
-        // For each of those: by stack, the bytes, the blocks and one of them.
-        let mut contents = BTreeMap::from_iter(chosen.iter().map(|&(_, at)| (at, BTreeMap::new())));
-        for (node, record) in records.iter().enumerate() {
-            if let Some(by_stack) = holders.place_of(node).and_then(|at| contents.get_mut(&at)) {
-                let sum: &mut (usize, usize, usize) = by_stack.entry(record.stack()).or_default();
-                *sum = (sum.0 + record.size(), sum.1 + 1, node);
-            }
-        }
-        let ways = Vec::from_iter(chosen.iter().filter_map(|&(growth, at)| {
-            let (root, mut edges) = paths.to(self.graph, holders.all[at].largest)?;
-            let omitted = path::keep_ends(&mut edges);
-            let first = (self.roots[root].link.clone(), self.roots[root].target);
-            let rest =
-                edges.iter().map(|&edge| (self.typer.link(edge).clone(), self.graph.target(edge)));
-            let steps = Vec::from_iter([first].into_iter().chain(rest));
-            Some((growth, &holders.all[at], root, steps, omitted, *contents[&at].values().max()?))
-        }));
-
-        let shown = ways.iter().flat_map(|way| way.3.iter().map(|step| step.1).chain([way.5.2]));
-        let stacks = Stacks::resolve(self.may_allocate, shown.map(|node| records[node].stack()));
-        let retainers = ways.into_iter().map(|(growth, holder, root, steps, omitted, most)| {
-            let (bytes, blocks, example) = most;
-            let stack = stacks.get(records[example].stack()).clone();
-            let type_name = path::type_name(&mut self.typer, example, &stack);
-            Retainer {
-                root: self.root_names[self.roots[root].name].clone(),
-                path: steps
-                    .into_iter()
-                    .map(|(link, node)| Edge {
-                        link,
-                        also: Vec::new(),
-                        target: self.member(node, &stacks),
-                    })
-                    .collect(),
-                omitted,
-                count: holder.count,
-                bytes: holder.bytes,
-                blocks: holder.blocks,
-                growth,
-                contents: Site { blocks, bytes, type_name, stack },
-            }
-        });
-        (retainers.collect(), holders.sizes)
-    }
-
     pub fn stack_id(&self, node: usize) -> StackId {
         self.snapshot.records[node].stack()
-    }
-
-    fn member(&mut self, node: usize, stacks: &Stacks) -> Member {
-        let record = self.snapshot.records[node];
-        let number = self.snapshot.ranges.origin(record.id).number;
-        Member::new(&mut self.typer, node, number, record.size(), stacks.get(record.stack()))
     }
 }

@@ -4,15 +4,20 @@ mod amount;
 mod build;
 mod cause;
 mod causes;
+mod census;
 mod crt;
 mod file;
 mod growth;
 mod heap_error;
 mod heap_snapshot;
+mod history;
+mod holders;
 pub mod journal;
 mod json;
 mod known;
+mod live;
 mod live_graph;
+mod live_text;
 mod lsan;
 mod output;
 mod path;
@@ -21,6 +26,8 @@ mod profile;
 mod retainer;
 mod run;
 mod suppressed;
+mod tasks;
+mod timeline;
 mod typer;
 
 use std::fmt;
@@ -29,16 +36,18 @@ use std::sync::Arc;
 
 pub use amount::Amount;
 pub use cause::Cause;
-pub use growth::{ByStack, History};
+pub use census::{Census, Item, Resource};
+pub use growth::{GrowthReport, Rising, Suspects, excused_stacks};
 pub use heap_error::{forget_printed_errors, print_heap_error};
 use heap_snapshot::HeapSnapshot;
+pub use history::History;
 pub use known::write_baseline;
+pub use live::{ByStack, stuck_tasks};
 pub use output::{has_been_incomplete, notice_incomplete, print_break};
-use path::Site;
 pub use path::{Edge, Member};
-use retainer::Growth;
 pub use retainer::Retainer;
 use suppressed::UsedRule;
+pub use tasks::{NotExamined, TaskGroup};
 
 use crate::base::{BoundedBuffer, can_allocate};
 use crate::config::{self, Format, Options};
@@ -62,8 +71,9 @@ pub struct Report {
     causes: Vec<Cause>,
     used_rules: Vec<UsedRule>,
     error: Option<ScanError>,
-    /// In a live report: the stacks that have grown most since the first one.
-    trends: Vec<(Option<Growth>, Site)>,
+    /// Only a live report has them.
+    levels: Option<live::Levels>,
+    tasks: tasks::TaskList,
     /// `None` if they were not looked for.
     retainers: Option<Vec<Retainer>>,
     graph: Option<Arc<HeapSnapshot>>,
@@ -184,6 +194,13 @@ impl Report {
         self.retainers.as_deref().unwrap_or_default()
     }
 
+    /// The async tasks that have not ended, stuck ones first. Only a report from
+    /// [`retainers`](crate::retainers) has any.
+    #[must_use]
+    pub fn tasks(&self) -> &[TaskGroup] {
+        &self.tasks.groups
+    }
+
     /// Writes the report in `format`, without colour.
     ///
     /// ```
@@ -226,7 +243,7 @@ impl Report {
         match (format, self.subject) {
             (Format::Lsan | Format::Crt | Format::Causes, Subject::Held) => {}
             (Format::Causes, Subject::Growth { number }) => {
-                growth::write_trends(self, number, &mut out)?
+                live_text::write_heading(self, number, &mut out)?
             }
             (Format::Causes, _) if has_only_leaks || self.retainers.is_some() => {
                 suppressed::write_table(&self.used_rules, options, &mut out)?;
@@ -249,7 +266,9 @@ impl Report {
             (Format::Svg, _) => profile::svg::write(self, options, &mut out)?,
         }
         if !format.is_document() {
-            growth::write_retainers(self, options, &mut out)?;
+            self.levels.iter().try_for_each(|levels| live_text::write_levels(levels, &mut out))?;
+            live_text::write_retainers(self.retainers(), options, &mut out)?;
+            live_text::write_tasks(self, options, &mut out)?;
             if !options.record_all && !out.0.is_empty() {
                 let mean = options.sample_bytes;
                 writeln!(

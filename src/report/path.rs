@@ -233,6 +233,21 @@ pub fn describe(frame: &Frame) -> String {
     }
 }
 
+/// As in `src/server.rs:12`, if that is known.
+pub fn line_of(frame: &Frame) -> String {
+    let place = frame.short_file().zip(frame.line());
+    place.map_or_else(|| describe(frame), |(file, line)| format!("{}:{line}", Escaped(file)))
+}
+
+impl Site {
+    /// The user's own line, where a dependency has allocated for it.
+    pub fn users_caller(&self) -> Option<&Frame> {
+        self.stack
+            .users_frame()
+            .filter(|&it| Some(it) != self.stack.first_outside_std() && !self.stack.is_stripped())
+    }
+}
+
 /// As in "500 bytes in 1 block of Vec<u8> from f at a.rs:1".
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::path::{Edge, PathWriter, Site};
-use crate::base::{Count, Escaped};
+use super::path::{Edge, PathWriter, Site, describe};
+use crate::base::{Change, Count, Escaped, Size};
+use crate::trend::Course;
 
 /// A block, or many alike ones, with all that only they keep alive.
 ///
@@ -18,32 +19,28 @@ pub struct Retainer {
     pub(super) count: usize,
     pub(super) bytes: usize,
     pub(super) blocks: usize,
-    pub(super) growth: Option<Growth>,
-    /// The stack that allocated most of its bytes.
-    pub(super) contents: Site,
+    /// Of its buffers' capacity, the part that holds nothing.
+    pub(super) spare_bytes: usize,
+    /// It is the same in the next report.
+    pub(super) class: u64,
+    /// In a live report after the first.
+    pub(super) course: Option<Course>,
+    /// The lines that allocated most of its bytes, or of its growth.
+    pub(super) sites: Vec<Site>,
 }
 
-/// By how many bytes something has grown, in a live report after the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Growth {
-    pub since_first: i64,
-    pub since_last: i64,
-}
+/// How some bytes have gone since the first live report.
+pub struct Trend(pub Course);
 
-impl Growth {
-    pub fn new([first, last, now]: [usize; 3]) -> Self {
-        Self { since_first: now as i64 - first as i64, since_last: now as i64 - last as i64 }
-    }
-}
-
-impl fmt::Display for Growth {
+impl fmt::Display for Trend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:+} bytes since the first report, {:+} since the last",
-            self.since_first, self.since_last
-        )
+        let (first, last) = (Change(self.0.since_first), Change(self.0.since_last));
+        write!(f, "{first} since the first report, {last} since the last, {}", state_of(self.0))
     }
+}
+
+pub fn state_of(course: Course) -> &'static str {
+    if course.is_rising() { "still rising" } else { "levelled off" }
 }
 
 impl Retainer {
@@ -65,7 +62,7 @@ impl Retainer {
         self.count
     }
 
-    /// Where its path starts, in words: a static, a thread-local, or a thread and a function.
+    /// Where its path starts, in words: a static, a thread-local, a task, or a thread and a function.
     #[must_use]
     pub fn root(&self) -> &str {
         &self.root
@@ -81,8 +78,15 @@ impl Retainer {
 
 impl fmt::Display for Retainer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.growth.iter().try_for_each(|growth| write!(f, "{growth}: "))?;
-        write!(f, "{} in {}", Count(self.bytes, "byte"), Count(self.blocks, "block"))?;
+        self.course.iter().try_for_each(|&course| write!(f, "{}: ", Trend(course)))?;
+        write!(f, "{} in {}", Size(self.bytes), Count(self.blocks, "block"))?;
+        if 2 * self.spare_bytes > self.bytes {
+            write!(
+                f,
+                ", {}% of it spare capacity",
+                100 * self.spare_bytes as u64 / self.bytes as u64
+            )?;
+        }
         if self.count > 1 {
             write!(f, ", held by {} like this one", self.count)?;
         }
@@ -93,9 +97,36 @@ impl fmt::Display for Retainer {
             self.omitted,
             false,
         )?;
-        if self.blocks > self.count {
-            write!(f, "\n     above all: {}", self.contents)?;
+        let is_shown = |site: &&Site| {
+            self.blocks > self.count
+                || self
+                    .path
+                    .last()
+                    .is_none_or(|it| it.target.stack.likeness() != site.stack.likeness())
+        };
+        for (at, site) in self.sites.iter().filter(is_shown).enumerate() {
+            write!(f, "\n     {}: {site}", if at == 0 { "above all" } else { "and" })?;
+            site.users_caller()
+                .iter()
+                .try_for_each(|it| write!(f, "\n         called from {}", describe(it)))?;
         }
         Ok(())
+    }
+}
+
+impl Retainer {
+    /// Its fields in a row, as in `server.db.sessions`, or else its root.
+    pub(super) fn label(&self) -> String {
+        let fields = String::from_iter(self.path.iter().filter_map(Edge::field));
+        match self.root.strip_prefix("the static ") {
+            Some(name) => format!("{}{fields}", name.rsplit("::").next().unwrap_or(name)),
+            None if fields.is_empty() => self
+                .path
+                .last()
+                .and_then(|it| it.target.type_name())
+                .unwrap_or(&self.root)
+                .to_owned(),
+            None => fields,
+        }
     }
 }

@@ -64,6 +64,16 @@ fn decide(
     Ok(decisions)
 }
 
+/// Those of these stacks that some rule matches.
+pub fn matched(
+    may_allocate: &MayAllocate,
+    ids: BTreeSet<StackId>,
+) -> Result<BTreeSet<StackId>, ScanError> {
+    let decisions =
+        if config::rules().is_empty() { BTreeMap::new() } else { decide(may_allocate, ids)? };
+    Ok(decisions.into_iter().filter_map(|(id, rule)| rule.map(|_| id)).collect())
+}
+
 /// The rules that no report of this process has used.
 pub fn unused_rules() -> Vec<String> {
     let Some(decided) = DECIDED.try_lock_for(LOCK_TIMEOUT) else { return Vec::new() };

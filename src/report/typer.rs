@@ -93,6 +93,12 @@ impl<'a> Typer<'a> {
         Some(self.types.as_ref()?.block_type(self.type_id(node)?))
     }
 
+    /// The part of a buffer that holds no element, as far as its owner is known.
+    pub fn spare_bytes(&self, node: usize) -> usize {
+        let known = self.in_use.get(&node).and_then(|&in_use| Some((self.type_of(node)?, in_use)));
+        known.map_or(0, |(of, in_use)| of.spare_bytes((self.record)(node).size(), in_use))
+    }
+
     /// Gives a node that has no type the one that its stack tells.
     pub fn type_by_stack(&mut self, node: usize) -> Option<BlockTypeId> {
         if let (None, Some(types)) = (self.nodes[node].of_type(), &mut self.types) {

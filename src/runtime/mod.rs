@@ -3,6 +3,7 @@
 pub mod coverage;
 mod exit;
 mod fork;
+mod growth;
 mod heap_events;
 mod monitor;
 mod query;
@@ -10,6 +11,7 @@ mod start;
 mod status;
 
 pub use exit::cancel as cancel_reports;
-pub use query::Query;
+pub use growth::{Judge, Settings};
+pub use query::{Query, with_snapshot};
 pub use start::{Role, start};
 pub use status::{is_active, is_global_allocator, require_tracker, why_disabled, why_not_exact};

@@ -54,7 +54,7 @@ fn run(may_allocate: &MayAllocate) {
     let options = config::options();
     sys::accept_signal(options.report_signal);
     let interval = Some(options.report_interval).filter(|interval| !interval.is_zero());
-    let (mut last_due, mut history, mut count) = (Instant::now(), History::default(), 0);
+    let (mut last_due, mut history) = (Instant::now(), History::default());
     // A process whose threads all end without `exit` must not be kept alive by this one.
     while thread::local().busy(|_| thread::has_user_threads()) {
         std::thread::sleep(POLL);
@@ -65,18 +65,12 @@ fn run(may_allocate: &MayAllocate) {
         if !(IS_ASKED.swap(false, Relaxed) || is_due) || exit::has_begun() {
             continue;
         }
-        count += 1;
-        match live_by_stack() {
-            Ok(now) => {
-                let mut report = Report::of_growth(may_allocate, count, now, &mut history);
-                if options.wants_snapshot() {
-                    let snapshot = thread::on_new_stack(|| query::snapshot(None));
-                    let snapshot = snapshot.unwrap_or(Err(ScanError::OutOfMemory));
-                    report.add_snapshot(may_allocate, snapshot, &mut history);
-                }
-                report.publish(may_allocate);
-            }
-            Err(OutOfMemory) => notice(format_args!("there was no memory for live report {count}")),
+        let snapshot = || {
+            thread::on_new_stack(|| query::snapshot(None)).unwrap_or(Err(ScanError::OutOfMemory))
+        };
+        match history.next_report(may_allocate, || live_by_stack().ok(), snapshot) {
+            Some(report) => report.publish(may_allocate),
+            None => notice(format_args!("there was no memory for a live report")),
         }
         if let Some(interval) = interval.filter(|_| is_due) {
             // A slow report must not be followed at once by the next, so the interval starts

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use crate::base::List;
 use crate::config::{self, Format};
-use crate::report::{History, Report, Subject};
+use crate::report::{Report, Subject};
 use crate::scan::{self, Caller, Findings, ScanError, Scope, Snapshot};
 use crate::sys::{self, RootFrame};
 use crate::table::{Flags, TABLE};
-use crate::thread::{self, CheckId};
+use crate::thread::{self, CheckId, MayAllocate};
 
 pub enum Query {
     /// The leaks that no check has reported. This one also publishes its report.
@@ -66,7 +66,7 @@ impl Query {
                 let options = config::options();
                 let is_wanted = options.show_reachable || options.format == Format::HeapSnapshot;
                 if options.wants_snapshot() && is_wanted && !report.is_empty() {
-                    report.add_snapshot(may_allocate, snapshot(roots), &mut History::default());
+                    report.add_snapshot(may_allocate, snapshot(roots), None);
                 }
                 if options.report_unused {
                     report.add_unused(may_allocate);
@@ -134,5 +134,17 @@ fn patiently<T>(scan: impl Fn() -> Result<T, ScanError>) -> Result<T, ScanError>
 /// The thread is on a side stack.
 pub fn snapshot(roots: Option<RootFrame>) -> Result<Snapshot, ScanError> {
     super::why_not_exact().map_or(Ok(()), Err)?;
-    scan::snapshot(&Caller::new(roots)?)
+    let caller = Caller::new(roots)?;
+    patiently(|| scan::snapshot(&caller))
+}
+
+/// Gives `work` a snapshot, on a stack that is thrown away.
+pub fn with_snapshot<T>(
+    roots: RootFrame,
+    work: impl Fn(&MayAllocate, Result<Snapshot, ScanError>) -> T,
+) -> T {
+    let local = thread::local();
+    local.busy(|_| local.register());
+    let done = thread::on_new_stack(|| thread::internally(|it| work(it, snapshot(Some(roots)))));
+    done.unwrap_or_else(|| thread::internally(|it| work(it, Err(ScanError::OutOfMemory))))
 }

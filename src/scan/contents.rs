@@ -55,8 +55,8 @@ impl Contents {
         block: Range<usize>,
         has_pointers: bool,
     ) -> Result<(), OutOfMemory> {
-        // SAFETY: the caller's promise is passed on.
         let first = if has_pointers {
+            // SAFETY: the caller's promise is passed on.
             self.copy(block, |it, words| unsafe { memory.read_block(it, words) })
         } else {
             NOT_COPIED

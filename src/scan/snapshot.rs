@@ -144,7 +144,7 @@ fn locate(address: usize, threads: &[thread::ThreadEntry], frames: &Frames) -> R
         taken.contains(&address).then(|| (*frame, address - taken.start))
     };
     // Thread-locals may lie within the bounds of the stack, so they are tried first.
-    let in_thread = |entry: &thread::ThreadEntry| match entry.serial {
+    let in_thread = |entry: &thread::ThreadEntry| match entry.label.serial {
         thread if entry.thread_locals.contains(&address) => {
             Some(Root::ThreadLocal { thread, offset: address - entry.thread_locals.start })
         }

@@ -61,7 +61,7 @@ impl FreeSlots {
         let (first, skipped) = (self.used & !63, self.used % 64);
         let length = most.min(self.fresh()).min(64 - skipped);
         self.used += length;
-        Group { first, bits: ((1_u128 << length) - 1 << skipped) as u64 }
+        Group { first, bits: (((1_u128 << length) - 1) << skipped) as u64 }
     }
 
     /// The same for used slots that are free. Returns how many it has taken, too.

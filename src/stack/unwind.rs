@@ -114,8 +114,8 @@ impl Stack {
                     return walk;
                 }
                 // SAFETY: all of a stack above its stack pointer is mapped.
-                let word =
-                    sys::code_address(unsafe { sys::load_word(origin.wrapping_add(offset)) });
+                let word = unsafe { sys::load_word(origin.wrapping_add(offset)) };
+                let word = sys::code_address(word);
                 let (value, probe) = (word.wrapping_sub($less), probe(offset));
                 if value > $limit {
                     return walk;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::owner::{Owner, package_of};
+use super::owner::{self, Owner, package_of};
 use crate::base::Escaped;
 use crate::config;
 
@@ -58,6 +58,23 @@ impl Frame {
     #[must_use]
     pub fn module(&self) -> Option<(&str, usize)> {
         self.module.as_ref().map(|(path, offset)| (&**path, *offset))
+    }
+
+    /// A line of a function that is not running, such as an `.await`.
+    pub(crate) fn in_source(function: &str, file: &str, line: u32) -> Self {
+        let function = Some(Arc::from(function));
+        let (file, line) = (Some(Arc::from(file)), Some(line));
+        let this = Self { canonical: function.clone(), function, file, line, ..Self::default() };
+        let owner =
+            owner::by_option(config::options().own_code, this.file.as_deref(), this.crate_name());
+        let by_file = || {
+            Some(owner::by_file(
+                this.file.as_deref()?,
+                &super::program_name().0.replace('-', "_"),
+                Path::exists,
+            ))
+        };
+        Self { owner: owner.or_else(by_file).unwrap_or_default(), ..this }
     }
 
     /// The file, from its workspace or from its package's folder.
@@ -154,7 +171,7 @@ impl Frame {
         self.function().is_some_and(|name| name.contains("__rust_begin_short_backtrace"))
     }
 
-    pub(super) fn is_std(&self) -> bool {
+    pub(crate) fn is_std(&self) -> bool {
         let is_impl_for_any_type = || {
             let (for_type, of_trait) = self.function()?.split_once(" as ")?;
             let is_std_trait =

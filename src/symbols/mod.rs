@@ -14,4 +14,6 @@ pub use canonical::is_same_function;
 pub use frame::Frame;
 pub use resolve::{Stacks, can_look_up, note_fork, program_name};
 pub use stack::{HOW_TO_GET_STACKS, Stack};
-pub use types::{BlockType, BlockTypeId, Field, Hold, InUse, Types, Variable};
+pub use types::{
+    BlockType, BlockTypeId, Blocks, Chain, Field, Hold, InUse, Types, Value, Variable,
+};

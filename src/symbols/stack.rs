@@ -236,6 +236,16 @@ impl Stack {
         frame.canonical.as_deref().filter(|_| !self.is_stripped())
     }
 
+    /// Whether its block is the buffer in which libtest captures what a test prints.
+    pub fn is_captured_output(&self) -> bool {
+        let has = |parts: [&str; 2]| {
+            self.all()
+                .filter_map(Frame::function)
+                .any(|name| parts.iter().all(|it| name.contains(it)))
+        };
+        has(["std::io::stdio::", "print"]) && has(["write_fmt::Adapter", "write_str"])
+    }
+
     /// What suppressions are tried on, in LeakSanitizer's order. A rule like `leak:heap` must not
     /// match the tracker's own frames, which are in every stack.
     pub fn names_to_match(&self) -> impl Iterator<Item = &str> {

@@ -46,6 +46,7 @@ cfg_if::cfg_if! {
         #[macro_use]
         pub mod locals;
         mod image;
+        pub mod no_resources;
         mod no_rules;
         #[macro_use]
         pub mod windows;
@@ -58,6 +59,7 @@ cfg_if::cfg_if! {
         #[cfg_attr(not(all(not(miri), any(unix, all(windows, target_env = "gnu")))), path = "native_local.rs")]
         #[macro_use]
         pub mod locals;
+        pub mod no_resources;
         mod no_rules;
         #[macro_use]
         mod portable;
@@ -97,6 +99,9 @@ pub use platform::{
 
 // For modules, statics and types in reports.
 pub use platform::{Image, module_of, program_thread_locals};
+
+// For what grows besides the heap.
+pub use platform::resources;
 
 // For signals.
 #[cfg(any(not(unix), miri))]
@@ -154,6 +159,15 @@ pub type ShortName = [u8; 16];
 /// Calls the closure if these are exactly the bytes of a live block, which stays allocated
 /// meanwhile.
 pub type HoldBlock = fn(std::ops::Range<usize>, &mut dyn FnMut());
+
+/// An open file, socket or the like.
+#[allow(dead_code, reason = "only Linux lists them")]
+pub struct Descriptor {
+    pub number: i32,
+    /// As in `file`, `socket` or `eventfd`.
+    pub kind: String,
+    pub target: String,
+}
 
 /// A static or a thread-local in a symbol table.
 #[derive(Clone, Copy)]

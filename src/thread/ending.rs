@@ -52,7 +52,7 @@ pub fn wait_for_ending_threads(check: Option<CheckId>) {
             .filter(|it| !it.is_helper() && it.id != sys::thread_id())
         {
             if entry.tombstone.is_some()
-                || serials.as_ref().is_none_or(|it| it.binary_search(&entry.serial).is_ok())
+                || serials.as_ref().is_none_or(|it| it.binary_search(&entry.label.serial).is_ok())
             {
                 watched.push(Watched { id: entry.id, first_cpu_time: None, naps: 0 })?;
             }

@@ -18,11 +18,32 @@ const MIN_SWEEP: usize = 8192;
 
 pub static ID_RANGES: Mutex<IdRanges> = mutex(
     Rank::IdRanges,
-    IdRanges { ranges: List::new(), unused: List::new(), checks: List::new(), sweep_at: MIN_SWEEP },
+    IdRanges {
+        ranges: List::new(),
+        unused: List::new(),
+        checks: List::new(),
+        watched: [None; MAX_WATCHES],
+        sweep_at: MIN_SWEEP,
+    },
 );
 
 /// For each id range, how many of the blocks that it has under a check are live.
 static LIVE: Words = Words::new();
+
+/// A watch follows the blocks of one thread's family. This many can run at once.
+pub const MAX_WATCHES: usize = 64;
+/// For each id range, a bit for each watch that follows its blocks.
+static WATCHES: Words = Words::new();
+static WATCH_COUNT: Word = Word::new(0);
+
+#[inline(always)]
+pub fn is_any_watched() -> bool {
+    WATCH_COUNT.get() != 0
+}
+
+pub fn watches_of(alloc_id: AllocId) -> u64 {
+    WATCHES.get(alloc_id.range as usize).map_or(0, |bits| bits.load(Relaxed))
+}
 
 /// Numbers are handed out in batches, so they cannot tell which of two threads' blocks is older.
 /// The epoch can, across a checkpoint or a fork.
@@ -128,6 +149,8 @@ pub struct IdRanges {
     ranges: List<IdRange>,
     unused: List<u32>,
     checks: List<Option<Check>>,
+    /// For each watch, the serial of the family's head.
+    watched: [Option<u32>; MAX_WATCHES],
     sweep_at: usize,
 }
 
@@ -144,7 +167,42 @@ impl IdRanges {
         };
         self.ranges[id as usize] = IdRange { first, is_open: true };
         self.assign(id, first.check);
+        if is_any_watched() {
+            self.mark_watches(id as usize)?;
+        }
         Ok(id)
+    }
+
+    fn mark_watches(&self, range: usize) -> Result<(), OutOfMemory> {
+        let thread = &self.ranges[range].first.thread;
+        let follows =
+            |watch: &usize| self.watched[*watch].is_some_and(|it| thread.is_in_family_of(it));
+        let bits = (0..MAX_WATCHES).filter(follows).map(|watch| 1 << watch).sum();
+        WATCHES.get(range).ok_or(OutOfMemory)?.store(bits, Relaxed);
+        Ok(())
+    }
+
+    /// Follows all blocks of the family of `head`, old and new. Gives `None` if all watches are taken.
+    pub fn begin_watch(&mut self, head: u32) -> Result<Option<usize>, OutOfMemory> {
+        let Some(watch) = self.watched.iter().position(Option::is_none) else { return Ok(None) };
+        (0..self.ranges.len())
+            .try_for_each(|range| WATCHES.get(range).map(drop).ok_or(OutOfMemory))?;
+        self.watched[watch] = Some(head);
+        WATCH_COUNT.add(1);
+        for (range, it) in self.ranges.iter().enumerate() {
+            if it.first.thread.is_in_family_of(head) {
+                WATCHES.get(range).map(|bits| bits.fetch_or(1 << watch, Relaxed));
+            }
+        }
+        Ok(Some(watch))
+    }
+
+    pub fn end_watch(&mut self, watch: usize) {
+        self.watched[watch] = None;
+        WATCH_COUNT.add(usize::MAX);
+        for range in 0..self.ranges.len() {
+            WATCHES.get(range).map(|bits| bits.fetch_and(!(1 << watch), Relaxed));
+        }
     }
 
     pub fn close(&mut self, range: u32) {

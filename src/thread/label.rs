@@ -11,6 +11,8 @@ use crate::sys;
 /// Names are kept for ever, so a program that invents them without end must not fill memory.
 const MAX_NAME_BYTES: usize = 8 << 20;
 
+const NOBODY: u32 = u32::MAX;
+
 pub struct Names {
     interned: HashTable<&'static str, Private>,
     bytes: usize,
@@ -69,17 +71,25 @@ pub struct ThreadLabel {
     /// The nearest thread with a name of its own in `NAME#K`: this one, or one above it.
     pub root: Option<&'static str>,
     spawned_at: u64,
+    /// The serials of the threads above it, outermost first. Of a long line, the middle is missing.
+    ancestors: [u32; 8],
     /// A new thread starts with its spawner's short name, which is then no name at all.
     short_name: sys::ShortName,
 }
 
 impl ThreadLabel {
-    pub const UNKNOWN: Self =
-        Self { serial: u32::MAX, name: None, root: None, spawned_at: 0, short_name: [0; 16] };
+    pub const UNKNOWN: Self = Self {
+        serial: NOBODY,
+        name: None,
+        root: None,
+        spawned_at: 0,
+        ancestors: [NOBODY; 8],
+        short_name: [0; 16],
+    };
 
     pub fn main() -> Self {
         let name = Some("main");
-        Self { serial: 0, name, root: name, spawned_at: 0, short_name: sys::short_thread_name() }
+        Self { serial: 0, name, root: name, short_name: sys::short_thread_name(), ..Self::UNKNOWN }
     }
 
     pub fn without_root(&self) -> Self {
@@ -88,7 +98,15 @@ impl ThreadLabel {
 
     /// The label of a thread that `self` spawned at its allocation `ordinal`, until it is named.
     pub fn child(&self, serial: u32, ordinal: u64) -> Self {
-        Self { serial, name: None, spawned_at: ordinal, ..*self }
+        let mut ancestors = self.ancestors;
+        let last = ancestors.len() - 1;
+        ancestors[ancestors.iter().position(|&it| it == NOBODY).unwrap_or(last)] = self.serial;
+        Self { serial, name: None, spawned_at: ordinal, ancestors, ..*self }
+    }
+
+    /// Whether it is the thread `head`, or descends from that.
+    pub fn is_in_family_of(&self, head: u32) -> bool {
+        head != NOBODY && (self.serial == head || self.ancestors.contains(&head))
     }
 
     /// Reads the current thread's name. `std::thread::current` cannot be asked: inside an
@@ -137,6 +155,13 @@ impl fmt::Display for ThreadLabel {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_knows_its_outermost_ancestors_and_its_spawner() {
+        let deep = (1..=20).fold(ThreadLabel::main(), |above, serial| above.child(serial, 1));
+        let heads = Vec::from_iter((0..30).filter(|&head| deep.is_in_family_of(head)));
+        assert_eq!(heads, [0, 1, 2, 3, 4, 5, 6, 19, 20]);
+    }
 
     #[test]
     fn names_lose_what_a_terminal_or_a_shell_would_act_on() {

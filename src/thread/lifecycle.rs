@@ -28,6 +28,10 @@ impl Local {
         self.identity.serial.get()
     }
 
+    pub fn label(&self) -> ThreadLabel {
+        self.identity.label.get()
+    }
+
     pub fn is_registered(&self) -> bool {
         self.identity.phase.get() != Phase::Unseen
     }
@@ -56,8 +60,8 @@ impl Local {
     }
 
     /// While std starts a thread, it frees a block of the spawner's. From that block's id the
-    /// thread inherits its check and its label.
-    pub fn inherit(&self, busy: &Busy, freed: AllocId) {
+    /// thread inherits its check and its label. The block's `stack` shows where it was spawned.
+    pub fn inherit(&self, busy: &Busy, freed: AllocId, stack: u32) {
         self.register();
         if !matches!(self.identity.phase.get(), Phase::Starting { .. })
             || self.identity.spawner.get().is_some()
@@ -68,6 +72,7 @@ impl Local {
         if ordinal != 0 {
             self.identity.spawner.set(Some(spawner.serial));
             self.identity.label.set(spawner.child(self.serial(), ordinal));
+            registry::change_own(|entry| (entry.label, entry.spawn_stack) = (self.label(), stack));
             let _ = self.open_range(self.next_number(), |ranges, _| Ok(ranges.origin(freed).check));
             // The next allocation has to ask again whether the start is over.
             self.ids.limit.set(0);
@@ -87,7 +92,8 @@ impl Local {
             (hooks.outermost_frame)(at, stack.clone())
         };
         registry::add(ThreadEntry {
-            serial: self.serial(),
+            label: self.label(),
+            spawn_stack: 0,
             id: sys::thread_id(),
             outermost_frame: HOOKS.get().zip(position).and_then(outermost),
             stack,
@@ -115,7 +121,8 @@ impl Local {
 
     pub(super) fn finish_starting(&self) {
         if !sys::has_signal_stack() {
-            registry::note_no_signal_stack();
+            // It seemed to be one of std's, which would have been given such a stack.
+            registry::change_own(|entry| entry.has_signal_stack = false);
         }
         let mut label = self.identity.label.get();
         let hold_block =

@@ -18,8 +18,9 @@ use std::sync::OnceLock;
 
 pub use ending::wait_for_ending_threads;
 pub use id_ranges::{
-    AllocId, CheckId, ID_RANGES, IdRangesCopy, Origin, advance_epoch, check_threads,
+    AllocId, CheckId, ID_RANGES, IdRangesCopy, MAX_WATCHES, Origin, advance_epoch, check_threads,
     count_allocation, count_free, disown_earlier_blocks, first_own_epoch, has_heap_errors,
+    is_any_watched, watches_of,
 };
 pub use label::{ThreadLabel, is_known_name};
 pub use lifecycle::{end_thread, spawn_helper};
@@ -27,6 +28,7 @@ pub use local::{Local, MayAllocate, internally, local};
 pub use mode::{Busy, Mode};
 pub use registry::{
     ThreadEntry, forget_other_threads, has_had_others, has_user_threads, is_running, known_threads,
+    running_threads,
 };
 pub use side_stack::{on_new_stack, on_side_stack, on_side_stack_in_debug, with_room};
 pub use stack_state::StackState;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::label::ThreadLabel;
 use crate::base::{List, Mutex, OutOfMemory, Rank, mutex};
 use crate::sys;
 
@@ -18,7 +19,10 @@ pub struct Threads {
 
 #[derive(Clone)]
 pub struct ThreadEntry {
-    pub serial: u32,
+    /// As it was before the thread had a name.
+    pub label: ThreadLabel,
+    /// The bits of the id of the stack that spawned it, or 0.
+    pub spawn_stack: u32,
     pub id: sys::ThreadId,
     pub stack: Range<usize>,
     /// The stack pointer of its first frame, if that could be reached when it was first seen.
@@ -33,7 +37,7 @@ pub struct ThreadEntry {
 impl ThreadEntry {
     /// Our own threads hold none of the program's blocks.
     pub fn is_helper(&self) -> bool {
-        self.serial == super::ThreadLabel::UNKNOWN.serial
+        self.label.serial == ThreadLabel::UNKNOWN.serial
     }
 }
 
@@ -50,12 +54,10 @@ pub fn add(entry: ThreadEntry) {
     let _ = threads.running.push(entry);
 }
 
-/// For a thread that seemed to be one of std's, which would have been given such a stack.
-pub fn note_no_signal_stack() {
+/// Changes the current thread's entry.
+pub fn change_own(change: impl FnOnce(&mut ThreadEntry)) {
     let id = sys::thread_id();
-    if let Some(entry) = THREADS.lock().running.iter_mut().find(|entry| entry.id == id) {
-        entry.has_signal_stack = false;
-    }
+    THREADS.lock().running.iter_mut().find(|entry| entry.id == id).map(change);
 }
 
 /// Moves the current thread to the ended ones. `dead_stack` is the part that owns nothing now.
@@ -73,7 +75,15 @@ pub fn end(dead_stack: Range<usize>, tombstone: usize) {
 
 /// The OS's id of the thread `serial`, unless it has ended.
 pub fn is_running(serial: u32) -> Option<sys::ThreadId> {
-    THREADS.lock().running.iter().find(|entry| entry.serial == serial).map(|entry| entry.id)
+    THREADS.lock().running.iter().find(|entry| entry.label.serial == serial).map(|entry| entry.id)
+}
+
+/// The program's threads that are running. The mode is `Busy`.
+pub fn running_threads() -> Result<List<ThreadEntry>, OutOfMemory> {
+    let mut all = List::new();
+    let threads = THREADS.lock();
+    threads.running.iter().filter(|it| !it.is_helper()).try_for_each(|it| all.push(it.clone()))?;
+    Ok(all)
 }
 
 pub fn known_threads() -> Result<List<ThreadEntry>, OutOfMemory> {

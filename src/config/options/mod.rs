@@ -134,6 +134,11 @@ impl Options {
         self.types && self.symbolize
     }
 
+    /// The format of live reports.
+    pub(crate) fn live_format(&self) -> Format {
+        self.format
+    }
+
     /// Whether a report on live memory needs the graph of all blocks.
     pub(crate) fn wants_snapshot(&self) -> bool {
         self.retainers || self.format == Format::HeapSnapshot

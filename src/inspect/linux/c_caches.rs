@@ -8,9 +8,6 @@
 use super::c_heap::{Arena, CHeap, HEADER, TCACHE_BINS, Word};
 use crate::base::List;
 
-/// A thread's cache holds a 16-bit length for each bin, and then a pointer for each.
-
-
 /// An arena's fastbins start at this offset, and the pointer to its top chunk follows them.
 const FASTBINS_OFFSET: usize = 16;
 const FASTBINS: usize = 10;

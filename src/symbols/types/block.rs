@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::short_name::{arguments, shorten};
-use super::{Id, Types};
+use super::{Id, InUse, Types};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub struct BlockTypeId(pub u32);
@@ -51,6 +51,11 @@ impl BlockType {
             Content::Many(_, start) => bytes >= start,
             Content::Table(_) => self.table(bytes).is_some(),
         }
+    }
+
+    /// How many of a buffer's `bytes` hold no element.
+    pub fn spare_bytes(&self, bytes: usize, in_use: InUse) -> usize {
+        bytes.saturating_sub(in_use.count.saturating_mul(self.size))
     }
 
     /// hashbrown has its buckets, last first, and then a control byte for each and a group more.

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugInfoOffset, DwTag, NativeEndian, UnitOffset};
@@ -201,14 +202,23 @@ impl Dwarf {
                     .filter(|it| (it.1, it.2) == (gimli::DW_TAG_subprogram, around));
                 let mut entries = inside.filter_map(|&(offset, ..)| self.entry(offset));
                 if let Some(entry) = entries.find(|it| it.name.split('<').next() == Some(name)) {
-                    let (file, line) = entry.declared_at;
-                    let file = unit.unit.line_program.as_ref()?.header().file(file)?.path_name();
-                    let file = self.sections.attr_string(&unit.unit, file).ok()?;
-                    return Some((file.to_string_lossy().into_owned(), line));
+                    let (file, line) = self.place_of(entry.offset)?;
+                    return Some((file.file_name()?.to_string_lossy().into_owned(), line));
                 }
             }
         }
         None
+    }
+
+    /// The file and line at which an entry is declared.
+    pub fn place_of(&mut self, offset: Offset) -> Option<(PathBuf, u64)> {
+        let (unit, (file, line)) = (self.unit_of(offset)?, self.entry(offset)?.declared_at);
+        let header = unit.unit.line_program.as_ref()?.header();
+        let (file, text) =
+            (header.file(file)?, |value| self.sections.attr_string(&unit.unit, value).ok());
+        let parts =
+            [unit.unit.comp_dir, file.directory(header).and_then(text), text(file.path_name())];
+        Some((parts.iter().flatten().map(|it| it.to_string_lossy().into_owned()).collect(), line))
     }
 }
 

@@ -37,7 +37,7 @@ pub struct InUse {
 
 /// What a search has to know of a value. Each starts with an offset in that.
 #[derive(Clone, Copy)]
-enum Question {
+pub(super) enum Question {
     Variant(usize, Id),
     IsZero(usize),
     Vtable(usize),

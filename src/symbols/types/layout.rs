@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dwarf::Entry;
+use super::dwarf::{Entry, Offset};
 use super::{Id, Types};
 
 /// Nothing larger can be in memory, and so sums of sizes cannot overflow.
@@ -38,6 +38,7 @@ pub struct Member {
     pub name: &'static str,
     pub offset: usize,
     pub of: Id,
+    pub entry: Offset,
 }
 
 pub fn is_std(namespace: &str) -> bool {
@@ -87,7 +88,7 @@ impl Types {
             |number: Option<u64>| usize::try_from(number.filter(|&it| it < MAX_SIZE)?).ok();
         let member = |entry: &Entry| {
             let offset = bounded(entry.value.or(Some(0)))?;
-            Some(Member { name: entry.name, offset, of: id_of(entry)? })
+            Some(Member { name: entry.name, offset, of: id_of(entry)?, entry: entry.offset })
         };
         let size = bounded(entry.size).unwrap_or(0);
         let mut this = Type { name: entry.name.to_owned(), size, ..Type::default() };

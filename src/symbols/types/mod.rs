@@ -7,8 +7,10 @@ mod allocation;
 mod block;
 mod dwarf;
 mod fields;
+mod futures;
 mod layout;
 mod short_name;
+mod values;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -18,10 +20,12 @@ use std::time::Duration;
 pub use block::{BlockType, BlockTypeId};
 use dwarf::{Dwarf, Offset};
 pub use fields::{Field, Hold, InUse};
+pub use futures::{Blocks, Chain};
 use layout::Type;
 use once_cell::sync::Lazy;
 use parking_lot::{Mutex, MutexGuard};
 pub use short_name::{first_argument, shorten};
+pub use values::Value;
 pub use variables::Variable;
 
 use crate::base::can_allocate;
@@ -46,13 +50,23 @@ struct Module {
     image: Image,
     dwarf: Option<Dwarf>,
     variables: Option<Vec<sys::Variable>>,
-    /// The functions of closures and futures.
+    /// In order of address.
+    functions: Option<Vec<(u64, &'static str)>>,
+    /// Those of closures and futures.
     closures: Option<Vec<(u64, &'static str)>>,
 }
 
 impl Module {
     fn dwarf(&mut self) -> &mut Dwarf {
         self.dwarf.get_or_insert_with(|| Dwarf::new(|name| self.image.section(name)))
+    }
+
+    fn functions(&mut self) -> &[(u64, &'static str)] {
+        self.functions.get_or_insert_with(|| {
+            let mut functions = self.image.functions();
+            functions.sort_unstable_by_key(|it| it.0);
+            functions
+        })
     }
 
     /// The file and line of a closure. Its type does not have them, but its function has.
@@ -96,6 +110,8 @@ pub struct Types {
     searches: BTreeMap<(BlockTypeId, usize), fields::Searched>,
     calls: BTreeMap<(usize, u64), Arc<[allocation::Call]>>,
     locals: BTreeMap<(usize, u64), Arc<[dwarf::Entry]>>,
+    ways_on: BTreeMap<Id, futures::WayOn>,
+    functions_named: BTreeMap<&'static str, bool>,
     variable_types: BTreeMap<(usize, u64, bool), Option<Id>>,
 }
 
@@ -120,6 +136,7 @@ impl Types {
                     image: Image::open(path)?,
                     dwarf: None,
                     variables: None,
+                    functions: None,
                     closures: None,
                 });
                 Some(modules.len() - 1)
@@ -127,6 +144,30 @@ impl Types {
             Some((module, modules[module].image.base().wrapping_add((offset & !(PAGE - 1)) as u64)))
         }))?;
         Some((module, page.wrapping_add((address % PAGE) as u64)))
+    }
+
+    /// Whether a function starts at `address` that has `part` in its mangled name.
+    pub fn is_function(&mut self, address: usize, part: &str) -> bool {
+        self.locate(address).is_some_and(|(module, address)| {
+            let functions = self.modules[module].functions();
+            let from = functions[functions.partition_point(|it| it.0 < address)..].iter();
+            from.take_while(|it| it.0 == address).any(|it| it.1.contains(part))
+        })
+    }
+
+    /// Whether the executable has such a function.
+    pub fn has_function(&mut self, part: &'static str) -> bool {
+        let Some((module, _)) = self.locate(sys::program_thread_locals().1) else { return false };
+        let search = || self.modules[module].functions().iter().any(|it| it.1.contains(part));
+        *self.functions_named.entry(part).or_insert_with(search)
+    }
+
+    /// Whether the executable's debug information describes fields. Every tuple has one named `__0`.
+    pub fn has_fields(&mut self) -> bool {
+        self.locate(sys::program_thread_locals().1).is_some_and(|(module, _)| {
+            memchr::memmem::find(self.modules[module].image.section(".debug_str"), b"\0__0\0")
+                .is_some()
+        })
     }
 
     fn dwarf(&mut self, module: usize) -> &mut Dwarf {

@@ -8,6 +8,7 @@ pub mod placed;
 pub mod procfs;
 mod reader;
 pub mod registers;
+pub mod resources;
 pub mod sandbox;
 #[macro_use]
 pub(super) mod static_local;

@@ -300,13 +300,7 @@ pub fn progress_of(id: ThreadId) -> Progress {
     match Tasks::open().and_then(|tasks| tasks.status(id)) {
         Ok(None) => Progress::Gone,
         Ok(Some(status)) if status.state != State::Sleeping => {
-            // This is the clock that `pthread_getcpuclockid` gives.
-            let (clock, mut time) = (!id << 3 | 6, [0_u64; 2]);
-            // SAFETY: the kernel writes the two words of a `timespec`.
-            match unsafe { libc::syscall(libc::SYS_clock_gettime, clock, &mut time) } {
-                0 => Progress::Awake(Duration::new(time[0], time[1] as u32)),
-                _ => Progress::Asleep,
-            }
+            cpu_time_of(id).map_or(Progress::Asleep, Progress::Awake)
         }
         _ => Progress::Asleep,
     }
@@ -315,6 +309,14 @@ pub fn progress_of(id: ThreadId) -> Progress {
 /// Without `/proc`, a debugger may be attached.
 pub fn is_traced() -> bool {
     Status::current().and_then(|status| status.is_traced).unwrap_or(true)
+}
+
+pub fn cpu_time_of(id: ThreadId) -> Option<Duration> {
+    // This is the clock that `pthread_getcpuclockid` gives.
+    let (clock, mut time) = (!id << 3 | 6, [0_u64; 2]);
+    // SAFETY: the kernel writes the two words of a `timespec`.
+    let is_read = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, &mut time) } == 0;
+    is_read.then(|| Duration::new(time[0], time[1] as u32))
 }
 
 #[cfg(test)]

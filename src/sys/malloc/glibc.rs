@@ -276,7 +276,8 @@ unsafe fn preloaded<F>(name: &CStr) -> Option<F> {
         let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
         if found.is_null() {
             // The first call takes the error, which the program must not see, and the second frees it.
-            (libc::dlerror(), libc::dlerror());
+            libc::dlerror();
+            libc::dlerror();
             return None;
         }
         Some(std::mem::transmute_copy(&found))

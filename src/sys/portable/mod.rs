@@ -23,6 +23,7 @@ pub use os::{
 use plain as os;
 
 use super::ShortName;
+pub use super::no_resources as resources;
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
 pub use super::no_rules::{

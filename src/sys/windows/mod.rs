@@ -26,6 +26,7 @@ pub use trap::trap_if_debugged;
 pub use unwind::visit_frames;
 
 pub use super::image::Image;
+pub use super::no_resources as resources;
 #[cfg(test)]
 pub use super::no_rules::test_stacks;
 pub use super::no_rules::{
