@@ -10,7 +10,12 @@ fn main() -> io::Result<()> {
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
     let tracker = Path::new(leakhound::__private::SOURCE_FOLDER);
     let libraries = [
-        ("preload", format!("leakhound = {{ path = {tracker:?}, default-features = false }}")),
+        (
+            "preload",
+            format!(
+                "leakhound = {{ path = {tracker:?}, default-features = false, features = [\"profile\"] }}"
+            ),
+        ),
         ("relay", "libc = '0.2.172'".to_owned()),
     ];
     for source in ["preload", "relay", "src/record.rs"] {

@@ -228,7 +228,7 @@ impl Start<'_> {
             ("parent", process.launch),
             ("journal", &path.bytes()[..path.bytes().len() - record::SUFFIX.len()]),
         ];
-        let settings = ["options", "seen", "quiet"]
+        let settings = ["options", "seen", "quiet", "page"]
             .into_iter()
             .filter_map(|name| Some((name, process.plan.values(name).next()?)));
         let is_outermost = process.launch.is_empty()

@@ -5,13 +5,14 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use clap::{Parser, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum};
 
 const EXAMPLES: &str = "\
 Examples:
   cargo leakhound test --workspace          unit, integration and doc tests
   cargo leakhound nextest -E 'test(parse)'  the same under cargo-nextest
-  cargo leakhound run --example server
+  cargo leakhound run --watch --html run.html   what grows, and who holds it
   cargo leakhound exec -- target/release/tool input.txt
 
   cargo leakhound test --baseline leaks.txt --write-baseline    record today's leaks
@@ -39,6 +40,13 @@ pub struct Arguments {
     /// Let the target of this name go unchecked; it is still listed
     #[arg(long, value_name = "NAME")]
     pub allow_unchecked: Vec<String>,
+    /// With run and exec: report what grows, every 3 seconds or as given, and sum it up at the end
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "3", value_parser = seconds)]
+    pub watch: Option<f64>,
+    /// Write the findings as one page, which needs no network
+    #[arg(long, value_name = "PATH")]
+    pub html: Option<PathBuf>,
     /// With json, the summary is the last line of stdout
     #[arg(long, default_value = "text")]
     pub format: Format,
@@ -71,12 +79,12 @@ impl Arguments {
         let (mut own, mut rest, mut action) = (vec![OsString::new()], Vec::new(), None);
         while let Some(word) = words.next() {
             match word.to_str().map(|word| word.split_inclusive('=').next().unwrap_or(word)) {
-                Some("--baseline" | "--suppressions" | "--format" | "--allow-unchecked") => {
-                    own.extend([word].into_iter().chain(words.next()))
-                }
+                Some(
+                    "--baseline" | "--suppressions" | "--format" | "--allow-unchecked" | "--html",
+                ) => own.extend([word].into_iter().chain(words.next())),
                 Some(
                     "--baseline=" | "--suppressions=" | "--format=" | "--allow-unchecked="
-                    | "--write-baseline" | "--help" | "-h",
+                    | "--html=" | "--watch=" | "--watch" | "--write-baseline" | "--help" | "-h",
                 ) => own.push(word),
                 _ if action.is_none() => own.push(action.insert(word).clone()),
                 Some("--") if action.as_ref().is_some_and(|it| it == "exec") => {
@@ -88,7 +96,12 @@ impl Arguments {
                 _ => rest.push(word),
             }
         }
-        Ok(Self { rest, ..Self::try_parse_from(own)? })
+        let this = Self { rest, ..Self::try_parse_from(own)? };
+        if this.watch.is_some() && !matches!(this.action, Action::Run | Action::Exec) {
+            let message = "--watch is for run and exec; in a test, call leakhound::check_growth";
+            return Err(Self::command().error(ErrorKind::ArgumentConflict, message));
+        }
+        Ok(this)
     }
 
     fn cargos_words(&self) -> impl Iterator<Item = &str> {
@@ -138,6 +151,11 @@ impl Arguments {
         }
         Ok(options)
     }
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    let seconds = text.parse().ok().filter(|it| (0.1..=1e6).contains(it));
+    seconds.ok_or("expected a number of seconds, from 0.1 to 1000000")
 }
 
 /// A space, and then `name='value'`.

@@ -49,6 +49,7 @@ pub struct Line {
     pub known: Vec<String>,
     pub heap_error: Option<String>,
     pub failure: Option<String>,
+    pub watch: Option<Value>,
 }
 
 /// How long a program that outlives cargo has to end, and how long one that was told to has to report.

@@ -11,6 +11,7 @@ use anyhow::Context;
 use crate::arguments::{Action, Arguments, Format};
 use crate::launch::Launch;
 use crate::library::Libraries;
+use crate::page::Page;
 use crate::record::{self, HEADER};
 use crate::summary::Summary;
 use crate::workspace::{self, Workspace};
@@ -33,6 +34,7 @@ pub fn run(arguments: &Arguments, libraries: &Libraries) -> anyhow::Result<u8> {
         Some(Err(error)) => (Workspace::default(), Some(error)),
         asked => (asked.transpose()?.unwrap_or_default(), None),
     };
+    let page = arguments.html.as_deref().map(Page::at).transpose()?;
     let folder = libraries.new_run_folder()?;
     let plan = folder.path().join(record::PLAN);
     fs::write(&plan, write_plan(arguments, &workspace, folder.path())?)?;
@@ -62,13 +64,23 @@ pub fn run(arguments: &Arguments, libraries: &Libraries) -> anyhow::Result<u8> {
     if is_exec {
         // The program has printed its own findings.
         eprint!("{}", summary.gaps());
-        supervisor::share_the_fate_of(ended.status, folder);
     } else {
         github::publish(&summary)?;
+        eprint!("{}", summary.growth());
         match arguments.format {
             Format::Text => eprint!("{summary}"),
             Format::Json => println!("{}", serde_json::to_string(&summary)?),
         }
+    }
+    if let Some(page) = page {
+        let mut words = command_line(arguments);
+        // Arguments after the first few may be secrets, and a page is passed around.
+        words.truncate(if is_exec { 1 } else { 2 });
+        let names = words.iter().filter_map(|it| Path::new(it).file_name()?.to_str());
+        page.write(&summary, &Vec::from_iter(names).join(" "), code_of(ended.status))?;
+    }
+    if is_exec {
+        supervisor::share_the_fate_of(ended.status, folder);
     }
     Ok(match code_of(ended.status) {
         0 => summary.status(),
@@ -109,8 +121,15 @@ fn write_plan(
         Action::Exec => add("program", program_of(&arguments.rest)?.as_ref()),
         _ => add("quiet", "1".as_ref()),
     }
-    if arguments.action == Action::Run {
-        add("outermost_defaults", "report_on_interrupt=1".as_ref());
+    if arguments.html.is_some() {
+        add("page", "1".as_ref());
+    }
+    if arguments.action == Action::Run
+        || (arguments.action == Action::Exec && arguments.html.is_some())
+        || arguments.watch.is_some()
+    {
+        let watch = arguments.watch.unwrap_or(0.0);
+        add("outermost_defaults", format!("report_on_interrupt=1 watch={watch}").as_ref());
     }
     workspace.folders().for_each(|folder| add("folder", folder.join("").as_ref()));
     for (package, target) in workspace.targets() {

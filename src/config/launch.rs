@@ -41,6 +41,11 @@ pub fn is_quiet() -> bool {
     launch().is_some_and(|launch| launch.value("quiet").is_some())
 }
 
+/// Whether the command makes a page of the findings.
+pub fn command_makes_page() -> bool {
+    launch().is_some_and(|launch| launch.value("page").is_some())
+}
+
 /// Runs at the start. It does not use the global allocator.
 pub fn find_launch() {
     LAUNCH.get_or_init(|| {

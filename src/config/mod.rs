@@ -11,7 +11,7 @@ pub use baseline::properties::fuzz_baseline;
 pub use baseline::{
     Allowance, Baseline, DOC_TESTS, Key, MAIN, Target, baseline, doc_test_name, load_baseline,
 };
-pub use launch::{State, find_launch, is_quiet, launch};
+pub use launch::{State, command_makes_page, find_launch, is_quiet, launch};
 #[cfg(fuzzing)]
 pub use options::properties::fuzz_options;
 pub use options::{

@@ -94,6 +94,12 @@ impl Census {
         Some(())
     }
 
+    /// Takes so many bytes off the anonymous mappings. Returns their size before that.
+    pub fn leave_out_anonymous(&mut self, bytes: i64) -> i64 {
+        let level = self.levels.get_mut(&Item::Mappings(String::new()));
+        level.map_or(0, |level| std::mem::replace(level, *level - bytes))
+    }
+
     pub fn total(&self, resource: Resource) -> i64 {
         self.levels.iter().filter(|it| it.0.resource() == resource).map(|it| it.1).sum()
     }

@@ -8,7 +8,7 @@ use super::crt::{self, ADDRESS_DIGITS};
 use super::lsan::RULE;
 use super::{journal, output};
 use crate::base::Escaped;
-use crate::config::{self, Format, Options};
+use crate::config::{Format, Options};
 use crate::heap::{ErrorKind, HeapError};
 use crate::stack::{self, StackId};
 use crate::symbols::Stacks;
@@ -40,7 +40,7 @@ pub fn print_heap_error(
     let stacks = Stacks::resolve(may_allocate, ids.into_iter().flatten());
     let mut text = String::new();
     let _ = ErrorText { options, error, block, stacks, is_last }.write(&mut text);
-    if config::is_quiet() {
+    if output::is_gathered() {
         journal::add("heap_error", &text);
     }
     if output::is_published() {

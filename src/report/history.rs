@@ -1,12 +1,12 @@
 //! What the earlier live reports of a process have seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::census::{Census, Item};
 use super::holders::{Holdings, LOST, Place};
-use super::timeline::Timeline;
-use super::{ByStack, Report};
+use super::timeline::{Point, Timeline};
+use super::{ByStack, Report, Retainer};
 use crate::graph::Sizes;
 use crate::stack::StackId;
 use crate::trend::{Course, Courses, discount_moves};
@@ -20,8 +20,9 @@ pub struct History {
     pub(super) totals: Courses<usize>,
     pub(super) items: Courses<Item>,
     pub(super) tasks: Courses<String>,
-    /// How much resident memory the reports themselves have added.
+    /// How much resident memory the reports themselves have added, and how much C's `malloc` has mapped for them.
     pub(super) own_resident: i64,
+    pub(super) own_mapped: i64,
     stacks: Courses<StackId>,
     /// The sizes at the first report and at the last.
     holders: Option<[Sizes; 2]>,
@@ -31,6 +32,8 @@ pub struct History {
     pub(super) peak: (usize, ByStack),
     pub(super) growth: BTreeMap<StackId, Course>,
     pub(super) last: Option<Report>,
+    /// The newest description of each holder on the timeline, by class.
+    pub(super) described: BTreeMap<u64, Retainer>,
 }
 
 /// What the others have lost, given what all have gained together.
@@ -39,6 +42,14 @@ fn lost<'a>(courses: impl Iterator<Item = &'a Course>, gained: i64) -> i64 {
 }
 
 impl History {
+    pub(super) fn note_point(&mut self, point: Point, retainers: &[Retainer]) {
+        self.timeline.add(point);
+        self.described.extend(retainers.iter().rev().map(|it| (it.class, it.clone())));
+        let points = self.timeline.points.iter();
+        let classes = BTreeSet::from_iter(points.flat_map(|it| &it.holders).map(|it| it.0));
+        self.described.retain(|class, _| classes.contains(class));
+    }
+
     pub(super) fn note_stacks(&mut self, now: &ByStack) {
         self.growth =
             self.stacks.note(now.iter().map(|(&id, amount)| (id, amount.bytes as i64)).collect());

@@ -13,10 +13,12 @@ use json_writer::{JSONArrayWriter, JSONObjectWriter};
 use super::live::{Level, Levels};
 use super::path::Site;
 use super::{Cause, Edge, Group, Kind, Member, NotExamined, Report, Retainer, Subject, TaskGroup};
-use crate::config::Options;
+use crate::config::{self, Options};
 use crate::symbols::{Frame, Hold, Stack};
 
 const VERSION: u32 = 1;
+/// Only so many causes come with their lines of source.
+pub const MAX_EXCERPTS: usize = 200;
 
 pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let subject = match report.subject {
@@ -41,7 +43,9 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     object.value("estimated", !options.record_all);
     write_size(&mut object, report.bytes(), report.blocks());
     write_list(object.array("groups"), groups, |object, group| write_group(object, group, options));
-    write_list(object.array("causes"), &report.causes, write_cause);
+    write_list(object.array("causes"), report.causes.iter().enumerate(), |object, (at, cause)| {
+        write_cause(object, cause, at < MAX_EXCERPTS && config::command_makes_page());
+    });
     write_list(object.array("suppressions"), &report.used_rules, |object, rule| {
         object.value("pattern", rule.pattern.text());
         write_size(object, rule.bytes, rule.blocks);
@@ -57,7 +61,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     writeln!(out, "{text}")
 }
 
-fn write_list<T>(
+pub fn write_list<T>(
     mut list: JSONArrayWriter<'_>,
     items: impl IntoIterator<Item = T>,
     write_item: impl Fn(&mut JSONObjectWriter<'_>, T),
@@ -65,7 +69,7 @@ fn write_list<T>(
     items.into_iter().for_each(|item| write_item(&mut list.object(), item));
 }
 
-fn write_size(object: &mut JSONObjectWriter<'_>, bytes: usize, blocks: usize) {
+pub fn write_size(object: &mut JSONObjectWriter<'_>, bytes: usize, blocks: usize) {
     object.value("bytes", bytes as u64);
     object.value("blocks", blocks as u64);
 }
@@ -85,7 +89,7 @@ fn write_group(object: &mut JSONObjectWriter<'_>, group: &Group, options: &Optio
     write_list(object.array("frames"), group.stack.shown(), write_frame);
 }
 
-fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause) {
+pub fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause, is_for_page: bool) {
     object.value("kind", if cause.is_cycle() { "cycle" } else { "direct" });
     object.value("count", cause.count() as u64);
     write_size(object, cause.bytes(), cause.blocks());
@@ -97,9 +101,17 @@ fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause) {
     write_list(object.array("members"), &cause.members, write_member);
     write_list(object.array("edges"), &cause.edges, write_edge);
     write_list(object.array("keeps_alive"), &cause.owned, write_site);
+    let site = site_of(&cause.stack).filter(|_| is_for_page && !crate::sys::is_sandboxed());
+    if let Some((frame, (first_line, lines))) = site.and_then(|it| Some((it, it.excerpt()?))) {
+        let mut source = object.object("source");
+        source.value("file", frame.short_file());
+        source.value("line", frame.line());
+        source.value("first_line", first_line as u64);
+        source.value("lines", &lines);
+    }
 }
 
-fn write_retainer(object: &mut JSONObjectWriter<'_>, retainer: &Retainer) {
+pub fn write_retainer(object: &mut JSONObjectWriter<'_>, retainer: &Retainer) {
     object.value("count", retainer.count as u64);
     write_size(object, retainer.bytes, retainer.blocks);
     object.value("growth_bytes", retainer.course.map(|it| it.since_last));
@@ -170,10 +182,13 @@ fn write_site(object: &mut JSONObjectWriter<'_>, site: &Site) {
     write_origin(object, site.type_name.as_deref(), &site.stack);
 }
 
+fn site_of(stack: &Stack) -> Option<&Frame> {
+    stack.users_frame().or_else(|| stack.first_outside_std()).filter(|_| !stack.is_stripped())
+}
+
 fn write_origin(object: &mut JSONObjectWriter<'_>, type_name: Option<&str>, stack: &Stack) {
     object.value("type", type_name);
-    match stack.users_frame().or_else(|| stack.first_outside_std()).filter(|_| !stack.is_stripped())
-    {
+    match site_of(stack) {
         Some(frame) => write_frame(&mut object.object("site"), frame),
         None => object.value("site", json_writer::NULL),
     }

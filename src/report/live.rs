@@ -76,7 +76,8 @@ impl History {
         count: impl FnOnce() -> Option<ByStack>,
         snapshot: impl FnOnce() -> Result<Snapshot, ScanError>,
     ) -> Option<&Report> {
-        let (resident, census) = (resident_bytes(), Census::take(may_allocate, None));
+        let (resident, mut census) = (resident_bytes(), Census::take(may_allocate, None));
+        let anonymous = census.leave_out_anonymous(self.own_mapped);
         let now = count()?;
         self.reports += 1;
         self.note_stacks(&now);
@@ -99,7 +100,7 @@ impl History {
             self.grown_stacks(may_allocate, &now, report.retainers.is_none());
         report.levels = Some(levels);
 
-        self.timeline.add(point);
+        self.note_point(point, report.retainers());
         if heap > self.peak.0 {
             self.peak = (heap, now);
         }
@@ -109,6 +110,7 @@ impl History {
         self.own_resident += resident_bytes()
             .zip(resident)
             .map_or(0, |(after, before)| after as i64 - before as i64);
+        self.own_mapped += (Census::take(may_allocate, None).leave_out_anonymous(0) - anonymous).max(0);
         Some(self.last.insert(report))
     }
 
@@ -134,7 +136,7 @@ impl History {
             .chunk_by(|a, b| a.0.resource() == b.0.resource())
             .flat_map(|alike| alike.iter().take(2));
         let describe = |(item, course): &(super::Item, Course)| {
-            let level = Level { now: census.levels[item] as usize, course: Some(*course) };
+            let level = Level { now: census.levels[item].max(0) as usize, course: Some(*course) };
             (item.resource(), census.describe(may_allocate, item, &self.first_census), level)
         };
         Levels {

@@ -1,5 +1,6 @@
 //! Makes sense of a snapshot: names its roots, types its blocks, and finds their holders.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
@@ -174,7 +175,9 @@ impl<'a> LiveGraph<'a> {
             }
         }
         this.roots.sort_by_key(|root| {
-            (!root.is_variable, root.link.hold, root.owner, root.link.field.is_none())
+            // A variable keeps a copy of what has been moved out of it, mostly into some struct's field.
+            let depth = root.link.field.as_ref().map(|it| it.matches('.').count().min(1));
+            (!root.is_variable, root.link.hold, root.owner, Reverse(depth))
         });
         for node in this.roots.iter().map(|root| root.target).chain(0..graph.len()) {
             this.typer.spread(node, usize::MAX, |_| true);

@@ -10,7 +10,7 @@ use crate::base::{Change, Count, Size};
 use crate::config::Options;
 
 /// A holder that has this many times less than the first is not worth its lines.
-const NEGLIGIBLE: usize = 200;
+pub const NEGLIGIBLE: usize = 200;
 
 pub fn write_heading(report: &Report, number: u64, out: &mut dyn Write) -> io::Result<()> {
     let has_others = report

@@ -20,6 +20,8 @@ mod live_graph;
 mod live_text;
 mod lsan;
 mod output;
+#[cfg(feature = "profile")]
+mod page;
 mod path;
 #[cfg(feature = "profile")]
 mod profile;
@@ -29,6 +31,7 @@ mod suppressed;
 mod tasks;
 mod timeline;
 mod typer;
+mod watch;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -48,6 +51,7 @@ pub use path::{Edge, Member};
 pub use retainer::Retainer;
 use suppressed::UsedRule;
 pub use tasks::{NotExamined, TaskGroup};
+pub use watch::notice_if_no_fields;
 
 use crate::base::{BoundedBuffer, can_allocate};
 use crate::config::{self, Format, Options};
@@ -264,6 +268,8 @@ impl Report {
             (Format::Pprof, _) => profile::pprof::write(self, options, &mut out)?,
             #[cfg(feature = "profile")]
             (Format::Svg, _) => profile::svg::write(self, options, &mut out)?,
+            #[cfg(feature = "profile")]
+            (Format::Html, _) => page::write(self, &mut out)?,
         }
         if !format.is_document() {
             self.levels.iter().try_for_each(|levels| live_text::write_levels(levels, &mut out))?;

@@ -35,6 +35,11 @@ fn has_log() -> bool {
     !matches!(config::options().log_path, "stderr" | "")
 }
 
+/// Whether findings go to the journal, for the command's summary or its page.
+pub fn is_gathered() -> bool {
+    config::is_quiet() || config::command_makes_page()
+}
+
 /// Whether findings go to `log_path`. The command's summary takes the place of stderr.
 pub fn is_published() -> bool {
     !config::is_quiet() || has_log()
@@ -156,23 +161,29 @@ pub fn publish_text(text: &str) {
 impl Report {
     /// A clean exit prints nothing, in any format.
     pub(crate) fn publish(&self, _: &MayAllocate) {
-        if config::is_quiet() && self.subject == Subject::Leaks {
+        if is_gathered() && self.subject == Subject::Leaks {
             self.add_to_journal();
             known::add_to_journal();
             suppressed::add_to_journal(&self.used_rules);
-            if !has_log() {
+            if !is_published() {
                 return;
             }
         }
-        let format = config::options().format;
-        let tag = if let Subject::Growth { number } = self.subject {
-            format!(".{number}")
-        } else {
-            String::new()
+        let options = config::options();
+        let (format, tag) = match self.subject {
+            Subject::Growth { .. } if options.format.is_page() => {
+                return write_stderr(
+                    &self.render(options, Format::Causes, false).unwrap_or_default(),
+                );
+            }
+            Subject::Growth { number } => (options.live_format(), format!(".{number}")),
+            _ => (options.format, String::new()),
         };
         let has_unused = self.unused.iter().flatten().any(|list| !list.is_empty());
-        let says_more = format == Format::Json
-            && (!self.is_complete() || has_unused || config::options().report_clean);
+        // A page is asked for by name, so it is written for a clean run too.
+        let says_more = format.is_page()
+            || (format == Format::Json
+                && (!self.is_complete() || has_unused || options.report_clean));
         let lists_rules = !self.used_rules.is_empty() && !format.is_document();
         if !self.is_empty() || !tag.is_empty() || says_more || lists_rules {
             self.publish_as(format, &tag);
@@ -190,7 +201,7 @@ impl Report {
         let format = config::options().format;
         // A check has no graph.
         let format = if format == Format::HeapSnapshot { Format::Json } else { format };
-        if config::is_quiet() && !self.is_empty() {
+        if is_gathered() && !self.is_empty() {
             self.add_to_journal();
         }
         if has_log() {

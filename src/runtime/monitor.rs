@@ -2,13 +2,15 @@
 //!
 //! They lock one shard at a time. Only for the graph of blocks do they stop other threads.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::{exit, query};
 use crate::base::{List, OutOfMemory, lock, notice};
-use crate::report::{ByStack, History, Report};
+use crate::report::{self, ByStack, History, Report};
 use crate::scan::ScanError;
 use crate::table::{Flags, TABLE};
 use crate::thread::{self, MayAllocate};
@@ -17,6 +19,15 @@ use crate::{config, sys};
 /// Polling keeps the signal's handler down to one store.
 const POLL: Duration = Duration::from_millis(50);
 
+/// A watch starts with a report after at most this long, so that there is something to compare with.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+/// A watch spends at most one part in so many of the time on its reports.
+const PACE: u32 = 20;
+/// How long the summary waits for a report that is being made.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A forked child gets a new one, since its parent's may be locked for ever.
+static HISTORY: AtomicPtr<Mutex<History>> = AtomicPtr::new(std::ptr::null_mut());
 static IS_ASKED: AtomicBool = AtomicBool::new(false);
 static NEEDS_RESTART: AtomicBool = AtomicBool::new(false);
 
@@ -41,6 +52,7 @@ pub fn start() {
 
 /// A forked child has lost the thread. It gets a new one only if it allocates, and does not `exec`.
 pub fn note_fork() {
+    HISTORY.store(std::ptr::null_mut(), Relaxed);
     NEEDS_RESTART.store(true, Relaxed);
 }
 
@@ -53,35 +65,68 @@ pub fn restart_if_forked() {
 fn run(may_allocate: &MayAllocate) {
     let options = config::options();
     sys::accept_signal(options.report_signal);
-    let interval = Some(options.report_interval).filter(|interval| !interval.is_zero());
-    let (mut last_due, mut history) = (Instant::now(), History::default());
+    let history: &'static Mutex<History> = Box::leak(Box::default());
+    HISTORY.store(std::ptr::from_ref(history).cast_mut(), Release);
+    let (interval, mut last_due) = (options.report_interval, Instant::now());
+    let (mut wait, mut last_cost) = (interval, Duration::ZERO);
+    if options.watches() {
+        wait = wait.min(FIRST_WAIT);
+        report::notice_if_no_fields(may_allocate);
+    }
     // A process whose threads all end without `exit` must not be kept alive by this one.
     while thread::local().busy(|_| thread::has_user_threads()) {
         std::thread::sleep(POLL);
         if sys::is_interrupted() {
+            if options.watches() && last_due.elapsed() > interval / 2 && !exit::has_begun() {
+                next_report(may_allocate, &mut history.lock());
+            }
             exit::report(None);
         }
-        let is_due = interval.is_some_and(|interval| last_due.elapsed() >= interval);
+        let is_due = !interval.is_zero() && last_due.elapsed() >= wait;
         if !(IS_ASKED.swap(false, Relaxed) || is_due) || exit::has_begun() {
             continue;
         }
-        let snapshot = || {
-            thread::on_new_stack(|| query::snapshot(None)).unwrap_or(Err(ScanError::OutOfMemory))
-        };
-        match history.next_report(may_allocate, || live_by_stack().ok(), snapshot) {
-            Some(report) => report.publish(may_allocate),
-            None => notice(format_args!("there was no memory for a live report")),
-        }
-        if let Some(interval) = interval.filter(|_| is_due) {
-            // A slow report must not be followed at once by the next, so the interval starts
-            // afresh.
-            last_due = if last_due.elapsed() < 2 * interval {
-                last_due + interval
-            } else {
-                Instant::now()
-            };
+        let start = Instant::now();
+        next_report(may_allocate, &mut history.lock()).inspect(|it| it.publish(may_allocate));
+        if is_due {
+            // A slow report must not be followed at once by the next, so the wait starts afresh.
+            last_due = if last_due.elapsed() < 2 * wait { last_due + wait } else { Instant::now() };
+            // Symbols are loaded only once, so one slow report says nothing of the next.
+            let cost = std::mem::replace(&mut last_cost, start.elapsed()).min(last_cost);
+            wait = if options.watches() { interval.max(PACE * cost) } else { interval };
         }
     }
+}
+
+fn next_report<'a>(may_allocate: &MayAllocate, history: &'a mut History) -> Option<&'a Report> {
+    let snapshot =
+        || thread::on_new_stack(|| query::snapshot(None)).unwrap_or(Err(ScanError::OutOfMemory));
+    let report = history.next_report(may_allocate, || live_by_stack().ok(), snapshot);
+    if report.is_none() {
+        notice(format_args!("there was no memory for a live report"));
+    }
+    report
+}
+
+/// Sums the live reports up, at the end of a run that is watched or that makes a page.
+pub fn conclude() {
+    let options = config::options();
+    let makes_page = options.format.is_page() || config::command_makes_page();
+    if !options.watches() && (!makes_page || options.report_interval.is_zero()) {
+        return;
+    }
+    let conclude = |may_allocate: &MayAllocate| {
+        // SAFETY: it is null, or points at a value that is never freed.
+        match unsafe { HISTORY.load(Acquire).as_ref() }.map(|it| it.try_lock_for(PATIENCE)) {
+            Some(Some(history)) => history.conclude(may_allocate),
+            Some(None) => {
+                notice(format_args!("there is no summary, since a live report did not end"))
+            }
+            None if thread::first_own_epoch() == 0 => History::default().conclude(may_allocate),
+            None => {}
+        }
+    };
+    thread::on_new_stack(|| thread::internally(conclude));
 }
 
 /// What is live, by stack.

@@ -125,8 +125,10 @@ fn list_frames(
     });
     for (id, context) in others.chain([(roots.caller.id, &roots.caller.context)]) {
         let Some(entry) = roots.entry_of(id) else { continue };
+        let is_away = !entry.stack.contains(&context.frame.stack_pointer);
+        let departure = is_away.then(|| entry.departure(&mut |at| memory.word(at))).flatten();
         stack::walk_up(
-            context.frame,
+            departure.unwrap_or(context.frame),
             entry.stack.clone(),
             sys::is_permanent_code,
             &mut |at| memory.word(at),

@@ -77,6 +77,18 @@ impl Frame {
         Self { owner: owner.or_else(by_file).unwrap_or_default(), ..this }
     }
 
+    /// The lines of source around its own, with the number of the first.
+    pub(crate) fn excerpt(&self) -> Option<(usize, Vec<String>)> {
+        const AROUND: usize = 3;
+        const MAX_WIDTH: usize = 200;
+        let (file, line) = (Path::new(self.file.as_deref()?), self.line? as usize);
+        let text = std::fs::read(file.is_file().then_some(file)?).ok()?;
+        let skipped = line.saturating_sub(1 + AROUND);
+        let text = String::from_utf8_lossy(&text);
+        let lines = text.lines().take(line + AROUND).skip(skipped);
+        Some((skipped + 1, lines.map(|it| it.chars().take(MAX_WIDTH).collect()).collect()))
+    }
+
     /// The file, from its workspace or from its package's folder.
     pub(crate) fn short_file(&self) -> Option<&str> {
         let file = self.file()?;

@@ -157,7 +157,6 @@ impl Stack {
         self.view().outside_std.map_or(self.shown().next_back(), |at| self.shown().nth(at))
     }
 
-    #[cfg(feature = "profile")]
     pub fn outside_std_onwards(&self) -> Vec<&Frame> {
         self.shown().skip(self.view().outside_std.unwrap_or(0)).collect()
     }

@@ -102,7 +102,8 @@ impl Local {
                 || sys::has_signal_stack()
                 || sys::std_is_starting_thread(),
             thread_locals: sys::program_thread_locals().0,
-            tombstone: None,
+            departure: (&raw const self.stack.departure).expose_provenance(),
+ tombstone: None,
         });
         sys::notify_at_thread_end();
     }

@@ -29,12 +29,21 @@ pub struct ThreadEntry {
     pub outermost_frame: Option<usize>,
     pub has_signal_stack: bool,
     pub thread_locals: Range<usize>,
+    /// The address of its `departure`.
+    pub(super) departure: usize,
     /// Once the thread has ended: a word in its stack's mapping that holds its own address,
     /// inverted, until the memory is put to another use.
     pub tombstone: Option<usize>,
 }
 
 impl ThreadEntry {
+    /// The frame from which a stopped thread has left its own stack for a side stack, if it has.
+    pub fn departure(&self, word: &mut dyn FnMut(usize) -> Option<usize>) -> Option<sys::Frame> {
+        let at = word(self.departure).filter(|at| self.stack.contains(at))?;
+        let [address, stack_pointer, slot] = [0, 1, 2].map(|it| word(at + it * size_of::<usize>()));
+        Some(sys::Frame { address: address?, stack_pointer: stack_pointer?, frame_pointer: word(slot?)?, link: 0 })
+    }
+
     /// Our own threads hold none of the program's blocks.
     pub fn is_helper(&self) -> bool {
         self.label.serial == ThreadLabel::UNKNOWN.serial

@@ -23,9 +23,15 @@ fn run_on(make: fn() -> Option<SideStack>, work: &mut dyn FnMut()) -> bool {
     let switch =
         Switch { stack_pointer: sys::stack_pointer(), position, side: (side.start, side.end) };
     let outer = local.stack.switch.replace(Some(switch));
+    let words = position.map(|it| [it.address, it.stack_pointer, it.frame_pointer_slot]);
+    let departure = local.stack.departure.get();
+    if let (Some(words), 0) = (&words, departure) {
+        local.stack.departure.set(words.as_ptr().expose_provenance());
+    }
     stack.run(work);
+    local.stack.departure.set(departure);
     local.stack.switch.set(outer);
-    std::hint::black_box(&frame_pointer);
+    std::hint::black_box((&frame_pointer, &words));
     let mode = local.mode.replace(Mode::Busy);
     drop(stack);
     local.mode.set(mode);

@@ -33,6 +33,8 @@ pub struct StackState {
     /// since such a stack may be a block.
     roomy_pages: [Cell<usize>; 16],
     pub(super) switch: Cell<Option<Switch>>,
+    /// While it is on a side stack: the address of the three words of its [`Position`] on its own. Else 0.
+    pub(super) departure: Cell<usize>,
     /// The shape of the last stack that was captured, from which the next one's is guessed.
     pub last_shape: Cell<usize>,
 }
@@ -44,6 +46,7 @@ impl StackState {
             roomy: Cell::new((0, 0)),
             roomy_pages: [const { Cell::new(0) }; 16],
             switch: Cell::new(None),
+            departure: Cell::new(0),
             last_shape: Cell::new(0),
         }
     }

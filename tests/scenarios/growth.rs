@@ -9,7 +9,8 @@ use std::time::Duration;
 use leakhound::{Checkpoint, Format};
 
 use crate::harness::Need::{Native, Scan};
-use crate::harness::{Program, Test, run_with};
+use crate::harness::{Program, Test, leak, on_a_thread, run_with, sleep_for_ever};
+use crate::support::lines;
 
 const QUIET: &str = "leak_check_at_exit=0";
 
@@ -67,6 +68,10 @@ pub const TESTS: &[Test] = &[
     test!(a_buffer_that_doubles_now_and_then_stays_on_top),
     test!(a_live_report_names_the_holder_that_grows, Scan),
     test!(a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type, Scan),
+    test!(a_live_report_counts_what_is_lost, Scan),
+    test!(a_live_report_names_descriptors_and_threads, Native),
+    test!(a_watch_ends_with_what_still_rises_and_what_has_levelled_off, Scan),
+    test!(a_rule_excuses_growth_and_a_check_with_no_records_has_no_verdict),
     test!(live_reports_shift_no_number),
     test!(a_signal_asks_for_a_report_and_interrupts_no_wait, Native),
     test!(bad_live_options_are_refused_by_name),
@@ -117,7 +122,7 @@ fn statistics_are_exact_on_one_thread_and_print_as_the_crts() {
                         0 bytes in 0 Ignore Blocks.\n0 bytes in 0 Client Blocks.\n\
                         Largest number used: \\d+ bytes.\nTotal allocations: 1049576 bytes.\n\\z";
     let stdout = run.runs_clean().stdout;
-    assert!(crate::support::lines(expected).is_match(&stdout), "{stdout}");
+    assert!(lines(expected).is_match(&stdout), "{stdout}");
 }
 
 fn each_live_report_names_what_grew() {
@@ -145,7 +150,7 @@ fn one_call_is_one_entry_whatever_its_sizes() {
         std::mem::forget(black_box(kept));
     });
     let last = reports.last().unwrap();
-    assert!(last.contains("1. +3100000 bytes since the first report"), "{last}");
+    assert!(last.contains("1. +3.0 MiB since the first report"), "{last}");
 }
 
 /// The small blocks are moved, and the large ones are resized where they lie.
@@ -162,7 +167,7 @@ fn one_realloc_is_one_entry_whether_it_moves_or_not() {
         std::mem::forget(black_box(kept));
     });
     let last = reports.last().unwrap();
-    assert!(last.contains("1. +3010000 bytes since the first report"), "{last}");
+    assert!(last.contains("1. +2.9 MiB since the first report"), "{last}");
 }
 
 fn a_buffer_that_doubles_now_and_then_stays_on_top() {
@@ -172,8 +177,8 @@ fn a_buffer_that_doubles_now_and_then_stays_on_top() {
         until_reports(4, grow_cache);
         drop(once);
     });
-    let top = crate::support::lines(
-        r"^1\. \+5000000 bytes since the first report, \+0 since the last\n.*fill_once",
+    let top = lines(
+        r"^1\. \+4\.8 MiB since the first report, \+0 bytes since the last, levelled off\n.*fill_once",
     );
     assert!(top.is_match(&reports[3]) && reports[3].lines().count() < 30, "{}", reports[3]);
 }
@@ -184,8 +189,8 @@ fn a_live_report_names_the_holder_that_grows() {
         until_reports(3, || (0..20).for_each(|_| grow_cache()));
         drop(steady);
     });
-    let top = crate::support::lines(
-        r"^1\. \+\d+ bytes since the first .*\n +the static scenarios::growth::CACHE$",
+    let top = lines(
+        r"^1\. \+[\d.]+ [KM]iB since the first .*still rising.*\n +the static scenarios::growth::CACHE$",
     );
     assert!(top.is_match(&reports[2]) && !reports[2].contains("fill_once"), "{}", reports[2]);
 }
@@ -198,8 +203,50 @@ fn a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type() {
         until_reports(3, || {});
         drop((steady, late));
     });
-    let top = crate::support::lines(r"^1\. \+50000 bytes since the first .*\n.*\n.*fill_later");
+    let top = lines(r"^1\. \+48\.8 KiB since the first .*\n.*\n.*fill_later");
     assert!(top.is_match(&reports[2]) && !reports[2].contains("fill_once"), "{}", reports[2]);
+}
+
+fn a_live_report_counts_what_is_lost() {
+    let reports = live_reports("report_interval=0.3 format=causes retainers=1", || {
+        until_reports(3, || on_a_thread(|| leak(100_000)));
+    });
+    assert!(lines(r"^1\. .*still rising.*\n +lost: ").is_match(&reports[2]), "{}", reports[2]);
+}
+
+fn a_live_report_names_descriptors_and_threads() {
+    let reports = live_reports("report_interval=0.3 format=causes", || {
+        until_reports(3, || {
+            std::mem::forget(std::fs::File::open("/dev/null").unwrap());
+            thread::spawn(|| sleep_for_ever());
+            thread::sleep(Duration::from_millis(40));
+        });
+    });
+    for pattern in
+        [r"^descriptors: \+\d+ .*still rising: .*/dev/null", r"^threads: \+\d+ .*growth\.rs:\d+"]
+    {
+        assert!(lines(pattern).is_match(&reports[2]), "{}", reports[2]);
+    }
+}
+
+fn a_watch_ends_with_what_still_rises_and_what_has_levelled_off() {
+    let logs = live_reports("watch=0.2", || {
+        until_reports(1, || {});
+        let once = fill_once();
+        until_reports(5, || (0..20).for_each(|_| grow_cache()));
+        drop(once);
+    });
+    let summary = logs.iter().find(|it| it.starts_with("leakhound: summary of ")).unwrap();
+    let (rising, levelled) = summary.split_once("leakhound: levelled off").expect(summary);
+    assert!(lines(r"^1\. \+.* a second, .*\n.*CACHE").is_match(rising), "{summary}");
+    assert!(levelled.contains("fill_once") && !rising.contains("fill_once"), "{summary}");
+}
+
+fn a_rule_excuses_growth_and_a_check_with_no_records_has_no_verdict() {
+    let program = || leakhound::check_growth(grow_cache);
+    run_with("", program).says("keeps growing(.|\n)*grow_cache").exits(101);
+    run_with(&format!("{QUIET} suppression_rules=leak:grow_cache"), program).exits(0);
+    run_with("record_all=0 strict=0", program).never_says("panicked").exits(0);
 }
 
 fn live_reports_shift_no_number() {
@@ -237,6 +284,7 @@ fn bad_live_options_are_refused_by_name() {
         ("report_interval", "-1"),
         ("report_interval", "NaN"),
         ("report_interval", "0.001"),
+        ("watch", "0.001"),
     ] {
         run_with(&format!("{name}={value}"), || {}).says(&format!("option '{name}'")).exits(23);
     }

@@ -41,6 +41,7 @@ mod stacks;
 mod stale;
 mod suite;
 mod suppressions;
+mod tasks;
 mod tools;
 #[cfg(target_os = "linux")]
 mod waits;
@@ -92,6 +93,7 @@ fn main() -> ExitCode {
         stale::TESTS,
         suite::TESTS,
         suppressions::TESTS,
+        tasks::TESTS,
         tools::TESTS,
         #[cfg(target_os = "linux")]
         waits::TESTS,

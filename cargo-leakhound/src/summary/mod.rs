@@ -54,6 +54,9 @@ pub struct Summary {
     /// `None` until some program has told.
     unused_rules: Option<BTreeSet<String>>,
     unused_entries: BTreeSet<String>,
+    /// What the page shows of each process that was watched.
+    #[serde(skip)]
+    pub watches: Vec<Value>,
     #[serde(skip)]
     allow_unchecked: Vec<String>,
     /// For each program that fails the run by not being checked, what would allow that.
@@ -134,6 +137,7 @@ impl Summary {
             }
             self.unused_entries.extend(line.unused_entries.iter().flatten().cloned());
             self.failures.extend(line.failure.clone());
+            self.watches.extend(line.watch.clone());
             tally.used_entries.extend(line.used_entries.iter().map(String::as_str));
             tally.known.extend(line.known.iter().map(|leak| (name, &**leak)));
             if let Some(report) = &line.heap_error {
@@ -184,6 +188,10 @@ impl Summary {
             self.to_allow.insert(name.to_owned(), target.to_owned());
         }
         self.not_checked.insert(name.to_owned(), reason.to_owned());
+    }
+
+    pub fn leaked_bytes(&self) -> u64 {
+        self.causes.iter().map(|cause| cause.bytes).sum()
     }
 
     /// What replaces a status of 0.

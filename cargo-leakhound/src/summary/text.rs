@@ -63,8 +63,14 @@ impl Summary {
         self.not_checked.iter().map(line).collect()
     }
 
+    /// What grew in the programs that were watched.
+    pub fn growth(&self) -> String {
+        let lines = self.watches.iter().flat_map(|it| it["summary"].as_str()).flat_map(str::lines);
+        lines.map(|line| plain(line) + "\n").collect()
+    }
+
     fn verdict(&self) -> Vec<String> {
-        let bytes = self.causes.iter().map(|cause| cause.bytes).sum::<u64>() as usize;
+        let bytes = self.leaked_bytes() as usize;
         let known = match &self.recorded_in {
             Some(path) => (self.failures.is_empty()).then(|| {
                 format!(

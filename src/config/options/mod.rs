@@ -136,7 +136,12 @@ impl Options {
 
     /// The format of live reports.
     pub(crate) fn live_format(&self) -> Format {
-        self.format
+        let is_for_people = self.format.is_page() || (self.watches() && !self.format.is_document());
+        if is_for_people { Format::Causes } else { self.format }
+    }
+
+    pub(crate) fn watches(&self) -> bool {
+        !self.watch.is_zero()
     }
 
     /// Whether a report on live memory needs the graph of all blocks.
@@ -216,6 +221,8 @@ impl Options {
             ("report_signal", "USR1, USR2, HUP, QUIT or WINCH, on Unix")
         } else if (1..100_000_000).contains(&self.report_interval.as_nanos()) {
             ("report_interval", "at least 0.1 seconds, or 0")
+        } else if (1..100_000_000).contains(&self.watch.as_nanos()) {
+            ("watch", "at least 0.1 seconds, or 0")
         } else if self.guard_pages != 0 && !sys::HAS_SCAN {
             ("guard_pages", "0, since this platform has no guard pages")
         } else {
@@ -278,6 +285,10 @@ impl Options {
                 });
             }
             self.sample_bytes = if self.sample_bytes == 0 { 512 << 10 } else { self.sample_bytes };
+        }
+        if self.watches() {
+            (self.report_interval, self.report_on_interrupt) = (self.watch, true);
+            self.retainers |= self.record_all && sys::HAS_SCAN;
         }
         self.fill.get_or_insert(self.format == Format::Crt || self.debug_heap);
         self.stacks &= self.malloc_context_size != 0;

@@ -104,7 +104,7 @@ options! {
     abort_on_error: bool = false;
 
     /// The report's format: `lsan`, `crt`, `causes`, `json` or `heapsnapshot`; with the cargo feature
-    /// `profile` also `pprof` or `svg`.
+    /// `profile` also `pprof`, `svg` or `html`.
     format: Format = Format::Lsan;
     /// 1 lists every live block at exit. Only leaks change the exit status.
     show_reachable: bool = false;
@@ -146,6 +146,9 @@ options! {
     /// `'my_lib,!generated/'`.
     own_code: &'static str = "";
 
+    /// Reports who holds what has grown every so many seconds, from 0.1 up, and sums the run up at its end
+    /// or on Ctrl-C. Reports come less often where they would take over 5% of the time. 0 is off.
+    watch: Duration = Duration::ZERO;
     /// Reports what has grown when the process gets this signal: `USR1`, `USR2`, `HUP`, `QUIT` or
     /// `WINCH`. Unix only.
     report_signal: &'static str = "";

@@ -121,6 +121,9 @@ pub enum Format {
     /// A flame graph. It needs the cargo feature `profile`.
     #[cfg(feature = "profile")]
     Svg,
+    /// One page, for a browser. It needs the cargo feature `profile`.
+    #[cfg(feature = "profile")]
+    Html,
 }
 
 impl Format {
@@ -129,12 +132,20 @@ impl Format {
         !matches!(self, Self::Lsan | Self::Crt | Self::Causes)
     }
 
+    pub(crate) fn is_page(self) -> bool {
+        #[cfg(feature = "profile")]
+        if self == Self::Html {
+            return true;
+        }
+        false
+    }
+
     pub(crate) fn is_for_terminals(self) -> bool {
         #[cfg(feature = "profile")]
         if self == Self::Pprof {
             return false;
         }
-        self != Self::HeapSnapshot
+        self != Self::HeapSnapshot && !self.is_page()
     }
 
     /// This one if it is for people to read, and else the default.
@@ -145,7 +156,7 @@ impl Format {
 
 words!(
     Format,
-    "lsan, crt, causes, json or heapsnapshot; or, with the cargo feature `profile`, pprof or svg",
+    "lsan, crt, causes, json or heapsnapshot; or, with the cargo feature `profile`, pprof, svg or html",
     Lsan = "lsan",
     Crt = "crt",
     Causes = "causes",
@@ -154,7 +165,9 @@ words!(
     #[cfg(feature = "profile")]
     Pprof = "pprof",
     #[cfg(feature = "profile")]
-    Svg = "svg"
+    Svg = "svg",
+    #[cfg(feature = "profile")]
+    Html = "html"
 );
 
 /// When a report uses colour.
