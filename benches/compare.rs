@@ -1,5 +1,5 @@
 //! Measures leakhound beside other checkers, as ratios from one run. It needs Linux and an idle
-//! machine. `cargo bench -- release`, `debug`, `production`, `c` or `costs` runs one part.
+//! machine. `cargo bench -- release`, `debug`, `production`, `c`, `costs` or `growth` runs one part.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -276,6 +276,17 @@ fn costs(system: &Checker, leakhound: &Checker) {
     );
 }
 
+/// It has the allocator line in a debug build, which is the slowest way.
+fn growth() {
+    let Some(leakhound) = build("leakhound", "dev", "leakhound", None) else { return };
+    let [flat, grows, beside] = [("flat", 1.0), ("grows", 0.0001), ("grows", 1.0)]
+        .map(|(workload, scale)| leakhound.median_run(workload, scale).figure);
+    println!("\n| `check_growth` in a debug build | Measured |\n|---|--:|");
+    println!("| A clean round, beside a million live blocks | {flat:.2} s |");
+    println!("| A round that grows, with the message | {grows:.1} s |");
+    println!("| The same beside a million live blocks | {beside:.1} s |");
+}
+
 fn main() {
     // `cargo test --benches` runs this too, without `--bench`.
     if !std::env::args().any(|argument| argument == "--bench") {
@@ -297,6 +308,9 @@ fn main() {
     }
     if wants("c") {
         c();
+    }
+    if wants("growth") {
+        growth();
     }
     if wants("costs") {
         costs(&system, &leakhound);

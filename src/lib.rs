@@ -145,7 +145,4 @@ pub mod __private {
     #[cfg(feature = "macros")]
     pub use crate::api::check_should_panic;
     pub use crate::api::malloc;
-
-    /// A constant that is not used leaves no path in a program.
-    pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 }

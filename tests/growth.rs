@@ -183,7 +183,7 @@ fn a_large_cache_needs_a_warm_up_and_a_log_an_allowance() {
 
 #[test]
 fn what_is_ignored_may_grow() {
-    check(|_| _ = leakhound::ignore(Box::leak(Box::new([0_u8; 100])))).assert_flat();
+    check(|_| leakhound::ignore(Box::leak(Box::new([0_u8; 100])))).assert_flat();
 }
 
 #[test]

@@ -10,6 +10,7 @@ use libc::{pid_t, posix_spawn_file_actions_t as Actions, posix_spawnattr_t as At
 use crate::executable::Executable;
 use crate::launch::{Additions, Start, bytes_of};
 use crate::process::{Process, environ};
+use crate::side_stack;
 use crate::text::{Strings, Text};
 
 type List = *const *const c_char;
@@ -91,20 +92,22 @@ unsafe fn relay(
             Strings::new(own_environment()),
         )
     };
-    let prepared = Process::current().zip(name).and_then(|(process, name)| {
+    let prepare = || {
+        let (process, name) = Process::current().zip(name)?;
         let executable = &match search {
             Search::None => Executable::open(name, folder),
             Search::Path => Executable::on_path(name, own.variable("PATH"), folder),
         }?;
         Some(Start { executable, arguments, environment: entries, folder }.prepare(process))
-    });
-    let (additions, pending) = prepared.unwrap_or_default();
+    };
+    let (mut additions, mut pending) = (None, None);
+    side_stack::run(&mut || (additions, pending) = prepare().unwrap_or_default());
     let outcome = match (&additions, entries.0.len()) {
         (Some(additions), ..250) => extended::<256>(entries, additions, start),
         (Some(additions), ..16_000) => extended::<16_384>(entries, additions, start),
         _ => start(environment),
     };
-    if let Some(pending) = pending.filter(|_| outcome != 0) {
+    if let Some(pending) = pending.as_ref().filter(|_| outcome != 0) {
         // SAFETY: it points at this thread's `errno`.
         unsafe {
             let error = *libc::__errno_location();
@@ -228,8 +231,12 @@ unsafe fn through_a_second_shell(command: *const c_char) -> Option<CString> {
     };
     // SAFETY: the caller vouches for the command, and the environment is read as `system` reads it.
     let (command, environment) = unsafe { (bytes_of(command)?, Strings::new(own_environment())) };
-    let [first, second] =
-        Process::current()?.additions_for_a_shell(environment)?.map(|it| quoted(it.bytes()));
+    let mut entries = None;
+    side_stack::run(&mut || {
+        let additions = Process::current().and_then(|it| it.additions_for_a_shell(environment));
+        entries = additions.map(|all| all.map(|it| quoted(it.bytes())));
+    });
+    let [first, second] = entries?;
     CString::new(
         [b"export ", &*first, &second, b"; exec /bin/sh -c ", &quoted(command), b"sh"].concat(),
     )

@@ -93,7 +93,7 @@ pub fn has_been_overlooked(process: &Process) -> bool {
 pub struct Pending(Path);
 
 impl Pending {
-    pub fn withdraw(self) {
+    pub fn withdraw(&self) {
         // SAFETY: the path is a C string.
         unsafe { libc::unlink(self.0.c_str().as_ptr()) };
     }
@@ -228,7 +228,7 @@ impl Start<'_> {
             ("parent", process.launch),
             ("journal", &path.bytes()[..path.bytes().len() - record::SUFFIX.len()]),
         ];
-        let settings = ["options", "seen", "quiet", "page"]
+        let settings = ["options", "project", "seen", "quiet", "page"]
             .into_iter()
             .filter_map(|name| Some((name, process.plan.values(name).next()?)));
         let is_outermost = process.launch.is_empty()

@@ -13,6 +13,7 @@ mod launch;
 mod process;
 #[path = "../src/record.rs"]
 mod record;
+mod side_stack;
 mod text;
 mod thread_name;
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 
@@ -20,7 +20,7 @@ Examples:
 
 All other arguments go to cargo. The status is cargo's if that fails; else 23 for a leak or a heap
 error; and else 24 if some program could not be checked.
-LEAKHOUND_OPTIONS takes further options.";
+[workspace.metadata.leakhound] holds settings for everyone, and LEAKHOUND_OPTIONS takes further options.";
 
 /// Checks tests and programs for memory leaks, in Rust and in C, with no edit and no rebuild.
 #[derive(Parser, Debug)]
@@ -32,7 +32,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH")]
     pub baseline: Option<PathBuf>,
     /// Record this run's leaks in that file, and pass
-    #[arg(long, requires = "baseline")]
+    #[arg(long)]
     pub write_baseline: bool,
     /// A file with a leak:PATTERN on each line
     #[arg(long, value_name = "PATH")]
@@ -53,6 +53,9 @@ pub struct Arguments {
     /// What goes to cargo, or the program that `exec` runs.
     #[arg(skip)]
     pub rest: Vec<OsString>,
+    /// From the manifest. `LEAKHOUND_OPTIONS` overrides them.
+    #[arg(skip)]
+    pub default_options: String,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Eq, Debug)]
@@ -125,6 +128,8 @@ impl Arguments {
 
     /// What the tracker sets after `LEAKHOUND_OPTIONS`. Programs run in other folders, so paths are whole.
     pub fn tracker_options(&self) -> anyhow::Result<String> {
+        let has_file = self.baseline.is_some() || !self.write_baseline;
+        ensure!(has_file, "--write-baseline needs --baseline PATH, or `baseline` in the manifest");
         let mut options = match (self.action, self.format) {
             (Action::Exec, Format::Text) => "",
             (Action::Exec, Format::Json) => "format=json",

@@ -17,6 +17,8 @@ mod record;
 #[cfg(target_os = "linux")]
 mod run;
 #[cfg(target_os = "linux")]
+mod settings;
+#[cfg(target_os = "linux")]
 mod summary;
 #[cfg(target_os = "linux")]
 mod supervisor;
@@ -54,7 +56,7 @@ fn run() -> anyhow::Result<u8> {
     }
     let arguments = parse_arguments();
     anyhow::ensure!(library::IS_BUILT, "{UNSUPPORTED}. {ALLOCATOR_LINE}");
-    run::run(&arguments, &library::Libraries::install()?)
+    run::run(arguments, &library::Libraries::install()?)
 }
 
 #[cfg(not(target_os = "linux"))]

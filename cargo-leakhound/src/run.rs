@@ -27,13 +27,15 @@ pub fn start(words: &[OsString]) -> anyhow::Error {
 }
 
 /// Returns the status to exit with.
-pub fn run(arguments: &Arguments, libraries: &Libraries) -> anyhow::Result<u8> {
+pub fn run(mut arguments: Arguments, libraries: &Libraries) -> anyhow::Result<u8> {
     let is_exec = arguments.action == Action::Exec;
     // If cargo cannot read the workspace, it will say so itself when it is asked to build.
-    let (workspace, no_workspace) = match (!is_exec).then(|| Workspace::ask_cargo(arguments)) {
+    let (workspace, no_workspace) = match (!is_exec).then(|| Workspace::ask_cargo(&arguments)) {
         Some(Err(error)) => (Workspace::default(), Some(error)),
         asked => (asked.transpose()?.unwrap_or_default(), None),
     };
+    workspace.apply_settings(&mut arguments)?;
+    let arguments = &arguments;
     let page = arguments.html.as_deref().map(Page::at).transpose()?;
     let folder = libraries.new_run_folder()?;
     let plan = folder.path().join(record::PLAN);
@@ -116,6 +118,7 @@ fn write_plan(
         plan.extend([name.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
     };
     add("options", arguments.tracker_options()?.as_ref());
+    add("project", arguments.default_options.as_ref());
     add("seen", folder.join("seen").as_ref());
     match arguments.action {
         Action::Exec => add("program", program_of(&arguments.rest)?.as_ref()),

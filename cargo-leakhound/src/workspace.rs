@@ -6,12 +6,17 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::arguments::Arguments;
+use crate::settings;
 
 #[derive(Deserialize, Default)]
 pub struct Workspace {
     pub packages: Vec<Package>,
+    workspace_root: PathBuf,
+    #[serde(default)]
+    metadata: Value,
     target_directory: Option<PathBuf>,
     /// Cargo has had this since version 1.91.
     build_directory: Option<PathBuf>,
@@ -21,6 +26,9 @@ pub struct Workspace {
 pub struct Package {
     pub name: String,
     pub targets: Vec<Target>,
+    manifest_path: PathBuf,
+    #[serde(default)]
+    metadata: Value,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +58,26 @@ impl Workspace {
         let output = command.output().context("cannot run cargo")?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    /// Settings that would be passed over are refused.
+    pub fn apply_settings(&self, arguments: &mut Arguments) -> anyhow::Result<()> {
+        let mut found = self.metadata.get("leakhound").map(|table| ("workspace", table));
+        for package in &self.packages {
+            let Some(table) = package.metadata.get("leakhound") else { continue };
+            ensure!(
+                found.is_none()
+                    && self.packages.len() == 1
+                    && package.manifest_path.parent() == Some(&self.workspace_root),
+                "[package.metadata.leakhound] in {:?} is only for a lone package; move it to [workspace.metadata.leakhound]",
+                package.manifest_path
+            );
+            found = Some(("package", table));
+        }
+        let Some((kind, table)) = found else { return Ok(()) };
+        settings::apply(table, &self.workspace_root, arguments).with_context(|| {
+            format!("[{kind}.metadata.leakhound] in {:?}", self.workspace_root.join("Cargo.toml"))
+        })
     }
 
     /// Where cargo puts executables, with no link in the paths.

@@ -86,7 +86,8 @@ pub fn retainers() -> Report {
 /// The async tasks of the whole process that can never be woken, since nothing reachable has their waker.
 ///
 /// It reads tokio 1.x, in a build with full debug information, and stops the other threads for a moment. When in
-/// doubt, it does not list a task.
+/// doubt, it does not list a task. A stale pointer on a stack can hide the newest task of a kind, so let a test
+/// make several.
 ///
 /// ```no_run
 /// # #[global_allocator] static ALLOC: leakhound::Tracker = leakhound::Tracker::new();

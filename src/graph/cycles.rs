@@ -2,10 +2,7 @@
 
 use std::collections::VecDeque;
 
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::{DiGraph, NodeIndex};
-
-use super::Graph;
+use super::{Graph, NONE};
 
 /// Nodes that all reach each other.
 pub struct Cycle {
@@ -21,34 +18,52 @@ pub fn cycles(graph: &Graph<'_>, leaked: &[bool], direct: &[usize]) -> Vec<Cycle
     direct.iter().for_each(|&node| is_left[node] = false);
     graph.flood(direct.iter().copied(), |_, to| std::mem::take(&mut is_left[to]));
 
-    let mut rest = DiGraph::<usize, ()>::new();
-    let place = Vec::from_iter(
-        (0..graph.len())
-            .map(|node| if is_left[node] { rest.add_node(node) } else { NodeIndex::end() }),
-    );
+    let (component_of, count) = components(graph, &is_left);
+    let mut all =
+        Vec::from_iter((0..count).map(|_| Cycle { members: Vec::new(), is_source: true }));
     for from in (0..graph.len()).filter(|&node| is_left[node]) {
-        graph
-            .targets(from)
-            .filter(|&to| is_left[to])
-            .for_each(|to| _ = rest.add_edge(place[from], place[to], ()));
+        all[component_of[from] as usize].members.push(from);
+        for to in graph.targets(from).filter(|&to| is_left[to]) {
+            all[component_of[to] as usize].is_source &= component_of[from] == component_of[to];
+        }
     }
-    // Unlike `tarjan_scc`, it does not recurse.
-    let components = kosaraju_scc(&rest);
-    let mut component_of = vec![0; rest.node_count()];
-    for (component, nodes) in components.iter().enumerate() {
-        nodes.iter().for_each(|node| component_of[node.index()] = component);
+    all.retain(|cycle| cycle.members.len() > 1);
+    all
+}
+
+/// The strongly connected component of each node that `is_in`, and how many there are.
+///
+/// This is Tarjan's algorithm, with a list in place of recursion, since a chain may be millions long.
+fn components(graph: &Graph<'_>, is_in: &[bool]) -> (Vec<u32>, u32) {
+    let (mut component_of, mut count) = (vec![NONE; graph.len()], 0);
+    // The nodes that have been visited and have no component yet, and the lowest place there that each reaches.
+    let (mut open, mut lowest) = (Vec::new(), vec![NONE; graph.len()]);
+    let mut path = Vec::new();
+    for start in 0..graph.len() {
+        let mut entered = Some(start).filter(|&it| is_in[it] && lowest[it] == NONE);
+        loop {
+            if let Some(node) = entered.take() {
+                lowest[node] = open.len() as u32;
+                path.push((node, open.len(), graph.targets(node)));
+                open.push(node);
+            }
+            let Some(&mut (node, place, ref mut targets)) = path.last_mut() else { break };
+            match targets.find(|&to| is_in[to] && component_of[to] == NONE) {
+                Some(to) if lowest[to] == NONE => entered = Some(to),
+                Some(to) => lowest[node] = lowest[node].min(lowest[to]),
+                None if lowest[node] as usize == place => {
+                    path.pop();
+                    open.drain(place..).for_each(|member| component_of[member] = count);
+                    count += 1;
+                }
+                None => {
+                    path.pop();
+                    path.last().iter().for_each(|it| lowest[it.0] = lowest[it.0].min(lowest[node]));
+                }
+            }
+        }
     }
-    let mut is_source = vec![true; components.len()];
-    for edge in rest.raw_edges() {
-        let (from, to) = (component_of[edge.source().index()], component_of[edge.target().index()]);
-        is_source[to] &= from == to;
-    }
-    let cycle = |(nodes, is_source): (&Vec<NodeIndex>, bool)| {
-        let mut members = Vec::from_iter(nodes.iter().map(|&node| rest[node]));
-        members.sort_unstable();
-        Cycle { members, is_source }
-    };
-    components.iter().zip(is_source).filter(|(nodes, _)| nodes.len() > 1).map(cycle).collect()
+    (component_of, count)
 }
 
 /// The edges of a shortest way from `start` through other nodes and back. Empty if there is none.
@@ -100,6 +115,33 @@ mod tests {
         let nodes =
             |start| Vec::from_iter(shortest_loop(&graph, start).iter().map(|&at| edges[at].0));
         assert_eq!([3, 5, 0].map(nodes), [vec![3, 4], vec![5, 3, 4], vec![]]);
+    }
+
+    #[test]
+    fn two_nodes_share_a_component_if_they_reach_each_other() {
+        const SIZE: usize = 12;
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..500 {
+            let count = random.usize(..30);
+            let mut edges = Vec::from_iter(
+                (0..count).map(|_| (random.u32(..SIZE as u32), random.u32(..SIZE as u32))),
+            );
+            edges.sort_unstable();
+            let graph = Graph::new(SIZE, &edges);
+            let reached = Vec::from_iter((0..SIZE).map(|start| {
+                let mut is_reached = Vec::from_iter((0..SIZE).map(|node| node == start));
+                graph.flood([start], |_, to| !std::mem::replace(&mut is_reached[to], true));
+                is_reached
+            }));
+            let (component_of, _) = components(&graph, &[true; SIZE]);
+            for (a, b) in (0..SIZE * SIZE).map(|pair| (pair / SIZE, pair % SIZE)) {
+                assert_eq!(
+                    component_of[a] == component_of[b],
+                    reached[a][b] && reached[b][a],
+                    "{edges:?}"
+                );
+            }
+        }
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The dominator tree. A node dominates those that cannot be reached without it, so they would be
 //! freed with it.
 //!
-//! This is the Semi-NCA algorithm, over arrays and without recursion. petgraph's keeps a hash set for
-//! each node, which takes more memory than all the rest of a report.
+//! This is the Semi-NCA algorithm, over arrays and without recursion. A set for each node would take more
+//! memory than all the rest of a report.
 
 use super::{Graph, NONE};
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::cause::Finder;
 use super::known::{self, Verdict};
 use super::typer::Typer;
-use super::{Amount, Block, Group, Kind, Report, Subject, output, suppressed};
+use super::{Amount, Block, Group, Kind, Report, Subject, host, output, suppressed};
 use crate::base::can_allocate;
 use crate::config::{self, Allowance};
 use crate::graph::Graph;
@@ -84,6 +84,7 @@ impl Report {
                 true => suppressed::apply(may_allocate, blocks, &graph)?,
                 false => (vec![false; blocks.len()], Vec::new()),
             };
+        host::hide_own_leaks(may_allocate, findings, &graph, &mut is_hidden);
         let shown = blocks
             .iter()
             .zip(&is_hidden)

@@ -86,7 +86,7 @@ impl History {
         let mut point = Point {
             seconds: levels.seconds,
             heap,
-            resident,
+            resident: resident.map(|it| (it as i64 - self.own_resident).max(0) as usize),
             descriptors: (census.is_whole && resources::ARE_COUNTED)
                 .then(|| census.total(Resource::Descriptors) as usize),
             threads: census.total(Resource::Threads) as usize,
@@ -110,7 +110,8 @@ impl History {
         self.own_resident += resident_bytes()
             .zip(resident)
             .map_or(0, |(after, before)| after as i64 - before as i64);
-        self.own_mapped += (Census::take(may_allocate, None).leave_out_anonymous(0) - anonymous).max(0);
+        self.own_mapped +=
+            (Census::take(may_allocate, None).leave_out_anonymous(0) - anonymous).max(0);
         Some(self.last.insert(report))
     }
 

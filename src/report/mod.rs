@@ -12,6 +12,7 @@ mod heap_error;
 mod heap_snapshot;
 mod history;
 mod holders;
+mod host;
 pub mod journal;
 mod json;
 mod known;

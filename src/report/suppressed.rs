@@ -52,9 +52,9 @@ fn decide(
                 .position(|rule| rule.site().is_some_and(|name| is_same_function(name, site)))
         });
         let by_name = |name| {
-            *rule_of_name
-                .entry(name)
-                .or_insert_with(|| rules.iter().position(|it| it.matches(name)))
+            *rule_of_name.entry(name).or_insert_with(|| {
+                rules.iter().position(|it| it.site().is_none() && it.matches(name))
+            })
         };
         decisions.insert(id, by_site.or_else(|| stack.names_to_match().find_map(by_name)));
     }

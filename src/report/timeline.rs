@@ -13,6 +13,7 @@ const MAX_POINTS: usize = 512;
 pub struct Point {
     pub seconds: f64,
     pub heap: usize,
+    /// Without what the reports themselves have taken.
     pub resident: Option<usize>,
     pub descriptors: Option<usize>,
     pub threads: usize,

@@ -213,7 +213,7 @@ impl Frame {
     }
 
     /// The C and C++ runtimes allocate for their callers, as std does.
-    pub(super) fn is_system_library(&self) -> bool {
+    pub(crate) fn is_system_library(&self) -> bool {
         let name = self.module().and_then(|(path, _)| path.rsplit('/').next()).unwrap_or_default();
         [
             "libc.so",

@@ -103,7 +103,7 @@ impl Local {
                 || sys::std_is_starting_thread(),
             thread_locals: sys::program_thread_locals().0,
             departure: (&raw const self.stack.departure).expose_provenance(),
- tombstone: None,
+            tombstone: None,
         });
         sys::notify_at_thread_end();
     }

@@ -41,7 +41,12 @@ impl ThreadEntry {
     pub fn departure(&self, word: &mut dyn FnMut(usize) -> Option<usize>) -> Option<sys::Frame> {
         let at = word(self.departure).filter(|at| self.stack.contains(at))?;
         let [address, stack_pointer, slot] = [0, 1, 2].map(|it| word(at + it * size_of::<usize>()));
-        Some(sys::Frame { address: address?, stack_pointer: stack_pointer?, frame_pointer: word(slot?)?, link: 0 })
+        Some(sys::Frame {
+            address: address?,
+            stack_pointer: stack_pointer?,
+            frame_pointer: word(slot?)?,
+            link: 0,
+        })
     }
 
     /// Our own threads hold none of the program's blocks.

@@ -230,7 +230,7 @@ fn a_live_report_names_descriptors_and_threads() {
 }
 
 fn a_watch_ends_with_what_still_rises_and_what_has_levelled_off() {
-    let logs = live_reports("watch=0.2", || {
+    let logs = live_reports("watch=0.2 types=0", || {
         until_reports(1, || {});
         let once = fill_once();
         until_reports(5, || (0..20).for_each(|_| grow_cache()));
@@ -245,7 +245,7 @@ fn a_watch_ends_with_what_still_rises_and_what_has_levelled_off() {
 fn a_rule_excuses_growth_and_a_check_with_no_records_has_no_verdict() {
     let program = || leakhound::check_growth(grow_cache);
     run_with("", program).says("keeps growing(.|\n)*grow_cache").exits(101);
-    run_with(&format!("{QUIET} suppression_rules=leak:grow_cache"), program).exits(0);
+    run_with(&format!("{QUIET} suppression_rules='leak:grow_cache'"), program).exits(0);
     run_with("record_all=0 strict=0", program).never_says("panicked").exits(0);
 }
 

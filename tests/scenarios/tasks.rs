@@ -20,7 +20,7 @@ fn examine(program: &Path) {
         );
         let (stuck, growth) =
             run.stderr.split_once("leakhound: this keeps growing").expect(&run.stderr);
-        let pattern = r"^1 task of \w+::(\w+) can never be woken .*\n +waits in .*tasks\.rs:\d+ on .*\n +spawned by .*tasks\.rs:\d+";
+        let pattern = r"^\d+ tasks? of \w+::(\w+) can never be woken .*\n +waits in .*tasks\.rs:\d+ on .*\n +spawned by .*tasks\.rs:\d+";
         let mut found = Vec::from_iter(
             crate::support::lines(pattern).captures_iter(stuck).map(|it| it[1].to_owned()),
         );

@@ -16,6 +16,7 @@ static ALLOC: leakhound::Tracker = leakhound::Tracker::new();
 #[allow(dead_code, reason = "the scan reads them")]
 struct Node {
     own_child: Option<Box<Node>>,
+    #[allow(clippy::vec_box, reason = "each node has to be a block")]
     own_list: Vec<Box<Node>>,
     own_payload: Vec<u8>,
     decoys: Decoys,

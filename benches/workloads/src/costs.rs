@@ -38,6 +38,12 @@ fn beside_live_blocks(name: &str, live_blocks: usize) -> f64 {
             let check = || leakhound::check(|| drop(programs::retain(100)));
             seconds(|| (0..1000).for_each(|_| check())) / 1000.0
         }
+        "flat" => seconds(|| leakhound::check_growth(|| drop(programs::retain(10)))),
+        "grows" => {
+            let (mut kept, check) = (Vec::new(), leakhound::GrowthCheck::new());
+            let round = || kept.push(programs::retain(10));
+            seconds(|| assert!(check.run(round).to_string().contains("keeps growing, after")))
+        }
         "scan" => seconds(|| assert!(leakhound::leaks().is_empty())),
         "retainers" => {
             seconds(|| assert!(leakhound::retainers().retainers()[0].blocks() > live_blocks))

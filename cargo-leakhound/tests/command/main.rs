@@ -6,7 +6,10 @@ mod support;
 
 mod baseline;
 mod harm;
+mod hosts;
+mod page;
 mod project;
+mod settings;
 mod signals;
 mod summary;
 mod verdict;

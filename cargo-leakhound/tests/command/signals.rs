@@ -11,7 +11,7 @@ use crate::support::TIMEOUT;
 
 /// Sends the signal once the output has `ready`, to the command alone or to its group. Returns the
 /// status and the output.
-fn interrupt(
+pub fn interrupt(
     project: &Project,
     line: &str,
     ready: &str,

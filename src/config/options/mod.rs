@@ -258,6 +258,8 @@ impl Options {
         self.check_code()
             .map_err(|problem| OptionError { source: "options set in code", problem })?;
         self.apply_commands("defaults")?;
+        self.apply_commands("project")
+            .map_err(|error| OptionError { source: "`options` in Cargo.toml", ..error })?;
         if let Some(text) = sys::trusted_variable(LSAN) {
             let mut complain = |problem| {
                 let error = OptionError { source: "LSAN_OPTIONS", problem };

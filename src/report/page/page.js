@@ -2,7 +2,7 @@
 // The whole page: the verdict, what was not checked, what grew, and what leaked.
 
 /** @param {Data} data @returns {[string, string]} Its class, and its words. */
-function verdict({ summary }) {
+function verdict({ summary, watches }) {
   const gaps = Object.keys(summary.not_checked).filter((name) => !summary.allowed?.includes(name));
   const faults = [
     summary.cause_count > 0 && `${count(summary.cause_count, "cause")} of leaks, with ${size(summary.leaked_bytes)}`,
@@ -12,6 +12,8 @@ function verdict({ summary }) {
   ].filter(Boolean);
   if (faults.length > 0) return ["bad", faults.join("; ")];
   if (summary.live) return ["plain", `${size(summary.live.bytes)} live in ${count(summary.live.blocks, "block")}`];
+  const keepsRising = watches.some((watch) => watch.holders[0]?.is_rising);
+  if (keepsRising && summary.checked.length > 0) return ["plain", "no leaks, but memory was still rising"];
   return summary.checked.length > 0 ? ["good", "no leaks in the checked programs"] : ["plain", "nothing was checked"];
 }
 
@@ -43,7 +45,7 @@ function Page(data) {
   const notes = [
     summary.checked.length > 0 && `Checked ${count(summary.checked_count ?? summary.checked.length, "program")}: ${shorten(summary.checked.join("; "), 300)}.`,
     summary.known && `Passed over ${count(summary.known, "known leak")}.`,
-    summary.status && `The run itself ended with status ${summary.status}.`,
+    summary.status === 130 ? "The run was ended by Ctrl-C." : summary.status && `The run itself ended with status ${summary.status}.`,
   ];
   /** @param {string[]} lines */
   const filtered = (lines) => lines.filter((line) => matches(filter, line));

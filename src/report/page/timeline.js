@@ -2,6 +2,7 @@
 // The levels of a watched run on one time axis, and the holders that the heap is stacked by.
 
 const COLOURS = ["#d55e00", "#0072b2", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#8c6bb1", "#a6a600", "#a0522d"];
+const RESIDENT = "Resident memory, less what the reports took";
 const REST_COLOUR = "#8a919c";
 
 /** @param {string} name */
@@ -79,7 +80,7 @@ function Timeline({ watch, filter }) {
   const heap = useMemo(() => stackedLayers(watch, chosen), [chosen]);
   /** @type {[string, Layer[]][]} */
   const others = useMemo(() => {
-    const all = { "Resident memory": watch.resident, Descriptors: watch.descriptors, Threads: watch.threads, "Async tasks": watch.tasks };
+    const all = { [RESIDENT]: watch.resident, Descriptors: watch.descriptors, Threads: watch.threads, "Async tasks": watch.tasks };
     const known = Object.entries(all).filter(([, levels]) => levels.some((level) => level != null));
     return known.map(([title, levels]) => [title, [{ levels, colour: COLOURS[1], fill: `${COLOURS[1]}22` }]]);
   }, []);
@@ -100,5 +101,5 @@ function Timeline({ watch, filter }) {
     </label>
     <div class="holders">${watch.holders.map((it, place) => matches(filter, it.label, it.description) && row(it, place))}</div>
     <p class="dim">Grey is the rest of the heap. ${watch.reports > last + 1 && `The ${count(watch.reports, "report")} were thinned evenly to ${last + 1}.`}</p>
-    ${others.map(([title, layers]) => html`<${Chart} ...${shared} title=${title} layers=${layers} isInBytes=${title === "Resident memory"} height=${104} />`)}`;
+    ${others.map(([title, layers]) => html`<${Chart} ...${shared} title=${title} layers=${layers} isInBytes=${title === RESIDENT} height=${104} />`)}`;
 }

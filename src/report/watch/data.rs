@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
+use crate::report::Retainer;
 use crate::report::history::History;
 use crate::report::json::{write_list, write_retainer};
 use crate::report::timeline::Point;
@@ -36,12 +37,15 @@ pub fn write(may_allocate: &MayAllocate, history: &History, summary: &str) -> St
         point.holders.iter().find(|it| it.0 == class).map_or(0, |it| it.1)
     };
     let mut holders = Vec::from_iter(history.described.values());
-    holders.sort_by_cached_key(|it| {
+    let weight = |it: &Retainer| {
         let levels = || points.iter().map(|point| bytes_at(point, it.class));
         let (first, last, highest) = (levels().next(), levels().next_back(), levels().max());
         // What has grown comes first, unless it is too small to see beside what was there from the start.
-        Reverse(last.unwrap_or(0).saturating_sub(first.unwrap_or(0)) + highest.unwrap_or(0) / 64)
-    });
+        last.unwrap_or(0).saturating_sub(first.unwrap_or(0)) + highest.unwrap_or(0) / 64
+    };
+    holders.sort_by_cached_key(|it| Reverse(weight(it)));
+    let least = holders.first().map_or(0, |it| weight(it) / 1000);
+    holders.retain(|it| weight(it) > least);
     write_list(object.array("holders"), holders.into_iter().take(MAX_HOLDERS), |object, holder| {
         write_retainer(object, holder);
         write_series(object.array("series"), points, |point| Some(bytes_at(point, holder.class)));
@@ -77,7 +81,11 @@ fn write_flames(
         (BTreeMap::new(), Vec::new(), 0, Vec::new());
     for &(id, bytes) in largest {
         let mut row = vec![bytes as u64];
-        for frame in stacks.get(id).outside_std_onwards().into_iter().take(MAX_DEPTH).rev() {
+        let mut frames = stacks.get(id).outside_std_onwards();
+        if frames.iter().any(|it| !it.is_std()) {
+            frames.retain(|it| !it.is_std());
+        }
+        for frame in frames.into_iter().take(MAX_DEPTH).rev() {
             row.push(*places.entry(frame.function().unwrap_or("(no name)")).or_insert_with_key(
                 |name| {
                     name_bytes += name.len();
