@@ -14,10 +14,10 @@ use crate::stack::StackId;
 use crate::symbols::{Frame, Stack, Stacks};
 use crate::thread::Origin;
 
-/// Of each cause, only so many pointers get a field.
+/// Looking up a pointer's field is slow, so it is done for only so many pointers of each cause.
 const MAX_TYPED_EDGES: usize = 20_000;
 
-/// And only so many loops are compared.
+/// To choose the loop to show of a cycle, only so many are compared.
 const MAX_LOOPS: usize = 32;
 
 /// A directly leaked block or a reference cycle, with all that it alone keeps alive.
@@ -202,7 +202,7 @@ impl Finder<'_> {
         self.findings.blocks[node].record.size()
     }
 
-    /// The least is the oldest block that the user's own code asked for.
+    /// Orders blocks so that those which the user's own code allocated come first, and among them the oldest.
     fn rank(&self, node: usize) -> impl Ord + use<> {
         let stack = self.stack(node);
         (stack.users_frame().is_none(), stack.depth() == 0, self.origin(node).number)
@@ -276,7 +276,7 @@ impl Finder<'_> {
         let mut edges = Vec::from_iter(members.iter().flat_map(|&node| self.graph.edges_of(node)));
         edges.retain(|&edge| place(self.graph.target(edge)).is_some());
         if let &[only] = members {
-            // Other blocks point into themselves for no fault, as a future does.
+            // A block that points into itself is mostly no cycle of owners. A future does that, for one.
             let is_named_shared = || {
                 self.stack(only)
                     .type_from_names()
@@ -312,7 +312,7 @@ impl Finder<'_> {
                 graph::shortest_loop(&Graph::new(members.len(), &pairs), start.unwrap_or_default());
             return found.into_iter().map(|at| edges[at]).collect();
         }
-        // Where many loops share their blocks, a short one through the user's own says most.
+        // If there are many loops, a short one through the user's own blocks explains the cycle best.
         starts.sort_by_cached_key(|at| (!is_users(*at), rank(at)));
         let tried =
             starts.iter().take(MAX_LOOPS).take_while(|&&at| is_users(at) == is_users(starts[0]));
@@ -322,7 +322,7 @@ impl Finder<'_> {
 
     /// Largest first.
     fn sites(&self, nodes: impl Iterator<Item = usize>, typer: &mut Typer<'_>) -> Vec<Site> {
-        // With each stack goes a block to tell its type: one that a pointer has typed, if any.
+        // Keep one block of each stack, to look its type up. One whose type is known from a pointer is best.
         let mut sums = BTreeMap::new();
         for node in nodes {
             let (blocks, bytes, example) = sums.entry(self.stack_id(node)).or_insert((0, 0, node));

@@ -46,7 +46,7 @@ impl Stack {
         self.addresses
     }
 
-    /// Its part from the allocator to the user's own code.
+    /// The part of the stack from the allocator up to the first frame in the user's own code.
     pub fn start(&self) -> Option<Self> {
         let view = self.view();
         let (call, _) = view.shown[view.users.or(view.outside_std)?];
@@ -57,7 +57,7 @@ impl Stack {
         ))
     }
 
-    /// The same for stacks that a cause shows in the same words.
+    /// A hash that is equal for stacks which a cause would show in the same words.
     pub fn likeness(&self) -> u64 {
         let (Some(site), false) = (self.first_outside_std(), self.is_stripped()) else {
             return self.identity();
@@ -136,12 +136,12 @@ impl Stack {
         })
     }
 
-    /// The same as a slice, which takes far more memory.
+    /// The shown frames as a slice. That takes far more memory than iterating does.
     pub fn shown_as_slice(&self) -> &[Frame] {
         self.copies.get_or_init(|| thread::internally(|_| self.shown().cloned().collect()))
     }
 
-    /// The same for stacks that read the same, such as those of an unrolled loop.
+    /// A hash that is equal for stacks whose shown frames read alike, such as those of an unrolled loop.
     pub fn identity(&self) -> u64 {
         self.view().identity
     }
@@ -151,8 +151,8 @@ impl Stack {
         self.shown().nth(self.view().users?)
     }
 
-    /// Or else the last frame, since an optimised build may have inlined the user's code into
-    /// std's.
+    /// The innermost frame outside std. If all are std's, it is the outermost one, since an optimised build
+    /// may have inlined the user's code there.
     pub fn first_outside_std(&self) -> Option<&Frame> {
         self.view().outside_std.map_or(self.shown().next_back(), |at| self.shown().nth(at))
     }
@@ -310,7 +310,7 @@ fn trim(all: &[&Frame]) -> Vec<usize> {
     if end < frames.len() {
         // What remains of std just above the boundary only calls the user's closure.
         let last_call = frames[..end].iter().rposition(|frame| is_outside_std(frame));
-        // With no such call, the user's code was inlined into the boundary itself.
+        // If no frame is left above the boundary, the user's code was inlined into it.
         end = last_call.unwrap_or(end) + 1;
     }
     let shown = Vec::from_iter((start..start + end).filter(|&at| !all[at].is_tracker()));
@@ -328,7 +328,7 @@ fn find_users_frame(shown: &[&Frame]) -> Option<usize> {
             .enumerate()
             .filter(|(_, frame)| frame.function.is_some() && is_outside_std(frame))
     };
-    // A user of C's code can change the Rust that calls it.
+    // If a C library has allocated, the user can change only the Rust that called it.
     let users = || frames().filter(|(_, frame)| frame.owner == Owner::User);
     let found = users()
         .find(|(_, frame)| frame.is_rust() || frame.file.is_none())
@@ -336,7 +336,7 @@ fn find_users_frame(shown: &[&Frame]) -> Option<usize> {
     if found.is_some() || frames().any(|(_, frame)| frame.is_rust()) {
         return found.map(|(at, _)| at);
     }
-    // With no paths, the user's crate is the one that the runtime called.
+    // Without file names, we take the crate that std's runtime has called for the user's own.
     let unknown = || frames().filter(|(_, frame)| frame.owner == Owner::Unknown);
     let own_crate = unknown().rev().find_map(|(_, frame)| frame.crate_name())?;
     unknown().find(|(_, frame)| frame.crate_name() == Some(own_crate)).map(|(at, _)| at)

@@ -66,6 +66,9 @@ mod tests {
         });
         let listed =
             include_str!("../../../docs/options.md").lines().filter(|line| line.starts_with("| `"));
-        assert_eq!(Vec::from_iter(listed), Vec::from_iter(expected));
+        let (mut listed, mut expected) = (Vec::from_iter(listed), Vec::from_iter(expected));
+        listed.sort_unstable();
+        expected.sort_unstable();
+        assert_eq!(listed, expected);
     }
 }

@@ -73,7 +73,7 @@ pub fn later_library_imports(functions: &[usize]) -> bool {
     is_found
 }
 
-/// Has the C library's own symbols of these names lead to the functions that the program's calls go to.
+/// Points the C library's own symbols of these names at the functions that the program calls, which are ours.
 /// Returns whether its symbol table could be written.
 pub fn redirect_c_library(names: &[&CStr]) -> bool {
     let mut library = None;

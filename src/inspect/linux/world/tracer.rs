@@ -32,8 +32,8 @@ pub fn in_helper_process(mut work: &mut dyn FnMut()) -> bool {
     if !children_share_our_pid_namespace() {
         return false;
     }
-    // It has a copy of the program's handlers, and is in the group that a terminal sends signals
-    // to.
+    // The helper gets a copy of the program's signal handlers, and a terminal's Ctrl-C reaches it too. It must
+    // not run them, so it starts with signals blocked.
     let _inherited = defer_signals();
     // With no signal to send when it ends, the helper is hidden from the program's own `wait`.
     let flags = libc::CLONE_VM
@@ -54,7 +54,8 @@ pub fn in_helper_process(mut work: &mut dyn FnMut()) -> bool {
     }
 }
 
-/// After `unshare`, the first child is a new namespace's `init`, and its end would end that too.
+/// After `unshare(CLONE_NEWPID)`, the next child becomes the new namespace's first process. If that were our
+/// helper, its exit would close the namespace, and the program's own `fork` would fail.
 fn children_share_our_pid_namespace() -> bool {
     let namespace = |path: &CStr| {
         let mut name = [0_u8; 32];
@@ -183,7 +184,7 @@ impl Tracee {
 }
 
 impl Drop for Tracee {
-    /// This fails for a thread that has not stopped. The helper's end lets that one go.
+    /// Detaching fails for a thread that has not stopped yet. The kernel releases that one when the helper exits.
     fn drop(&mut self) {
         // SAFETY: the request takes no address.
         unsafe { self.request(libc::PTRACE_DETACH as _, 0, self.signal) };
