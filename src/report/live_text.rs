@@ -85,8 +85,9 @@ pub fn write_retainers(all: &[Retainer], options: &Options, out: &mut dyn Write)
 
 /// Those that are stuck or pile up. With nothing to compare with, it shows the most numerous.
 pub fn write_tasks(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
-    let matters =
-        |it: &&TaskGroup| it.is_stuck() || it.course.map_or(it.count() > 1, |it| it.has_grown());
+    let matters = |it: &&TaskGroup| {
+        it.is_stuck() || it.course.map_or(it.count() as i64, |it| it.since_first) > 1
+    };
     let groups = Vec::from_iter(report.tasks.groups.iter().filter(matters));
     let (shown, rest) = groups.split_at(groups.len().min(limit(options, SHOWN)));
     if !shown.is_empty() {

@@ -6,7 +6,7 @@ mod group;
 mod tokio;
 mod wakers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use group::{NotExamined, TaskGroup, TaskList};
@@ -15,7 +15,8 @@ use wakers::Wakers;
 use super::typer::Typer;
 use crate::graph::{Graph, Waiter, never_woken};
 use crate::scan::Snapshot;
-use crate::symbols::{Blocks, Chain, Types, Value};
+use crate::stack;
+use crate::symbols::{BlockTypeId, Blocks, Chain, Types, Value};
 
 const RUNTIMES: [&Runtime; 1] = [&tokio::RUNTIME];
 /// Parts of the symbols of runtimes that have no file here: smol's and async-std's tasks, and `futures`' pools.
@@ -94,6 +95,11 @@ impl Blocks for Heap<'_> {
     }
 }
 
+fn layout_of(types: &mut Types, id: BlockTypeId) -> Option<(&'static Runtime, Layout)> {
+    let value = types.value_of(id)?;
+    RUNTIMES.into_iter().find_map(|runtime| Some((runtime, (runtime.layout)(types, value)?)))
+}
+
 impl Tasks {
     pub fn find(snapshot: &Snapshot, graph: &Graph<'_>, typer: &mut Typer<'_>) -> Self {
         let type_ids = Vec::from_iter((0..graph.len()).map(|node| typer.type_id(node)));
@@ -102,25 +108,31 @@ impl Tasks {
         };
         let (heap, mut this) = (Heap { snapshot, graph }, Self::default());
         let mut wakers = Wakers::new(&heap);
-        let (mut layouts, mut others) = (BTreeMap::new(), BTreeSet::new());
+        let (mut layouts, mut others) = (BTreeMap::new(), BTreeMap::new());
         let (mut waiters, mut active, mut links) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
         for (node, id) in type_ids.into_iter().enumerate() {
-            let read = |types: &mut Types, id| {
-                let value = types.value_of(id)?;
-                RUNTIMES
-                    .into_iter()
-                    .find_map(|runtime| Some((runtime, (runtime.layout)(types, value)?)))
+            let mut is_task = |types: &mut Types, id| {
+                layouts.entry(id).or_insert_with(|| layout_of(types, id)).is_some()
             };
-            let known =
-                id.and_then(|id| layouts.entry(id).or_insert_with(|| read(types, id)).as_ref());
-            let Some((runtime, layout)) = known else {
-                // One block of each kind is enough to show that there are tasks which cannot be read.
+            let mut id = id.filter(|&id| is_task(types, id)).ok_or(id);
+            if let (Err(other), false) = (id, graph.edges_of(node).is_empty()) {
+                // A stale pointer may have given a task a wrong type. One block of each kind is enough to tell.
                 let record = snapshot.records[node];
-                let is_new_kind = !graph.edges_of(node).is_empty()
-                    && others.insert((record.stack(), record.size(), id));
-                if is_new_kind && wakers.looks_like_a_task(types, node) {
-                    this.gap = Some(NotExamined::UNREADABLE);
-                }
+                let look = || {
+                    wakers.looks_like_a_task(types, node).then_some(())?;
+                    let by_stack = types.allocated_by(stack::frames_of(record.stack()));
+                    let found = by_stack.filter(|&id| {
+                        is_task(types, id) && types.block_type(id).fits(record.size())
+                    });
+                    this.gap = this.gap.or(found.is_none().then_some(NotExamined::UNREADABLE));
+                    found
+                };
+                id = others
+                    .entry((record.stack(), record.size(), other))
+                    .or_insert_with(look)
+                    .ok_or(other);
+            }
+            let Some((runtime, layout)) = id.ok().and_then(|id| layouts[&id].as_ref()) else {
                 continue;
             };
             links.insert(node, layout.links.clone());

@@ -26,7 +26,7 @@ fn layout(types: &mut Types, cell: Value) -> Option<Layout> {
     let mut find =
         |path: [&str; 2]| path.iter().try_fold(cell, |value, name| types.member(value, name));
     let (state, stage) = (find(["header", "state"])?, find(["core", "stage"])?);
-    // The links moved from the header to the trailer in 1.21.
+    // Older versions have the links in the header.
     let links = find(["trailer", "owned"]).or_else(|| find(["header", "owned"]))?;
     let stage = types.enum_in(stage)?;
     let (running, variant) = types.variant(stage, "Running")?;
@@ -37,7 +37,8 @@ fn layout(types: &mut Types, cell: Value) -> Option<Layout> {
 }
 
 fn state(word: u64) -> Option<State> {
-    if word & COMPLETE != 0 {
+    // A new block is all zeros until the task is moved into it.
+    if word & COMPLETE != 0 || word == 0 {
         return Some(State::Done);
     } else if word & (RUNNING | NOTIFIED | CANCELLED) != 0 {
         return Some(State::Active);

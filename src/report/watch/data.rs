@@ -82,6 +82,9 @@ fn write_flames(
     for &(id, bytes) in largest {
         let mut row = vec![bytes as u64];
         let mut frames = stacks.get(id).outside_std_onwards();
+        // An async runtime has dozens of frames above the user's own.
+        frames
+            .truncate(frames.iter().rposition(|it| it.is_users()).map_or(usize::MAX, |at| at + 1));
         if frames.iter().any(|it| !it.is_std()) {
             frames.retain(|it| !it.is_std());
         }
