@@ -1,6 +1,9 @@
 //! How much memory some blocks take, and how much they stand for under sampling.
 
+use std::collections::BTreeMap;
+
 use crate::config;
+use crate::stack::StackId;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amount {
@@ -29,3 +32,5 @@ impl Amount {
         (self.estimated_bytes.round() as u64, self.estimated_blocks.round() as u64)
     }
 }
+
+pub type ByStack = BTreeMap<StackId, Amount>;

@@ -13,7 +13,7 @@ use super::live_graph::LiveGraph;
 use super::path::Site;
 use super::tasks::{NotExamined, TaskGroup, Tasks};
 use super::timeline::Point;
-use super::{Amount, Group, Kind, Report, Subject, output};
+use super::{Amount, ByStack, Group, Kind, Report, Subject, output};
 use crate::config::{self, Format, Options};
 use crate::scan::{ScanError, Snapshot};
 use crate::stack::{self, StackId};
@@ -26,8 +26,6 @@ use crate::trend::Course;
 pub const SHOWN: usize = 4;
 const KEPT: usize = 50;
 const MIB: i64 = 1 << 20;
-
-pub type ByStack = BTreeMap<StackId, Amount>;
 
 /// The first report has no courses.
 #[derive(Clone, Copy, Debug, Default)]

@@ -38,7 +38,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-pub use amount::Amount;
+pub use amount::{Amount, ByStack};
 pub use cause::Cause;
 pub use census::{Census, Item, Resource};
 pub use growth::{GrowthReport, Rising, Suspects, excused_stacks};
@@ -46,7 +46,7 @@ pub use heap_error::{forget_printed_errors, print_heap_error};
 use heap_snapshot::HeapSnapshot;
 pub use history::History;
 pub use known::write_baseline;
-pub use live::{ByStack, stuck_tasks};
+pub use live::stuck_tasks;
 pub use output::{has_been_incomplete, notice_incomplete, print_break};
 pub use path::{Edge, Member};
 pub use retainer::Retainer;

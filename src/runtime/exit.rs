@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Query, coverage, heap_events, monitor};
+use super::{Query, coverage, heap_events, history};
 use crate::config::{self, State};
 use crate::heap;
 use crate::report::{self, Report, journal};
@@ -62,7 +62,7 @@ fn judge(roots: Option<RootFrame>) -> Verdict {
         let gap = if is_wanted && options.record_all { error } else { ScanError::TurnedOff };
         return Verdict { has_failed: heap_events::conclude(), gap: Some(gap) };
     }
-    monitor::conclude();
+    history::conclude();
     // This comes first, so that the report counts what it finds.
     if options.record_all {
         thread::on_new_stack(|| thread::internally(|_| _ = heap::check_all()));

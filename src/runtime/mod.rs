@@ -5,6 +5,7 @@ mod exit;
 mod fork;
 mod growth;
 mod heap_events;
+mod history;
 mod monitor;
 mod query;
 mod start;

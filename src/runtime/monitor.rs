@@ -2,13 +2,11 @@
 //!
 //! They lock one shard at a time. Only for the graph of blocks do they stop other threads.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::{exit, query};
+use super::{exit, history, query};
 use crate::base::{List, OutOfMemory, lock, notice};
 use crate::report::{self, ByStack, History, Report};
 use crate::scan::ScanError;
@@ -23,11 +21,6 @@ const POLL: Duration = Duration::from_millis(50);
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 /// A watch spends at most one part in so many of the time on its reports.
 const PACE: u32 = 20;
-/// How long the summary waits for a report that is being made.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// A forked child gets a new one, since its parent's may be locked for ever.
-static HISTORY: AtomicPtr<Mutex<History>> = AtomicPtr::new(std::ptr::null_mut());
 static IS_ASKED: AtomicBool = AtomicBool::new(false);
 static NEEDS_RESTART: AtomicBool = AtomicBool::new(false);
 
@@ -52,7 +45,7 @@ pub fn start() {
 
 /// A forked child has lost the thread. It gets a new one only if it allocates, and does not `exec`.
 pub fn note_fork() {
-    HISTORY.store(std::ptr::null_mut(), Relaxed);
+    history::note_fork();
     NEEDS_RESTART.store(true, Relaxed);
 }
 
@@ -65,8 +58,7 @@ pub fn restart_if_forked() {
 fn run(may_allocate: &MayAllocate) {
     let options = config::options();
     sys::accept_signal(options.report_signal);
-    let history: &'static Mutex<History> = Box::leak(Box::default());
-    HISTORY.store(std::ptr::from_ref(history).cast_mut(), Release);
+    let history = history::begin(may_allocate);
     let (interval, mut last_due) = (options.report_interval, Instant::now());
     let (mut wait, mut last_cost) = (interval, Duration::ZERO);
     if options.watches() {
@@ -106,27 +98,6 @@ fn next_report<'a>(may_allocate: &MayAllocate, history: &'a mut History) -> Opti
         notice(format_args!("there was no memory for a live report"));
     }
     report
-}
-
-/// Sums the live reports up, at the end of a run that is watched or that makes a page.
-pub fn conclude() {
-    let options = config::options();
-    let makes_page = options.format.is_page() || config::command_makes_page();
-    if !options.watches() && (!makes_page || options.report_interval.is_zero()) {
-        return;
-    }
-    let conclude = |may_allocate: &MayAllocate| {
-        // SAFETY: it is null, or points at a value that is never freed.
-        match unsafe { HISTORY.load(Acquire).as_ref() }.map(|it| it.try_lock_for(PATIENCE)) {
-            Some(Some(history)) => history.conclude(may_allocate),
-            Some(None) => {
-                notice(format_args!("there is no summary, since a live report did not end"))
-            }
-            None if thread::first_own_epoch() == 0 => History::default().conclude(may_allocate),
-            None => {}
-        }
-    };
-    thread::on_new_stack(|| thread::internally(conclude));
 }
 
 /// What is live, by stack.

@@ -17,7 +17,7 @@ use super::canonical::canonical;
 use super::oneshot::Oneshot;
 use super::owner::{self, Owner};
 use super::stack::Symbols;
-use super::{Frame, Stack, doc_test};
+use super::{Frame, Stack, doc_test, program_name};
 use crate::base::{can_allocate, notice};
 use crate::stack::{self, StackId};
 use crate::thread::{self, MayAllocate};
@@ -48,16 +48,6 @@ struct Cache {
     functions: BTreeMap<Arc<str>, Vec<(u64, &'static str)>>,
     /// Only code that is never unloaded is remembered.
     named: Symbols,
-}
-
-/// The executable's name, without the hash that cargo gives a test's; and whether it had that.
-pub fn program_name() -> (String, bool) {
-    let path = std::env::current_exe().unwrap_or_default();
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let is_hash =
-        |hash: &str| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let plain = name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map(|(plain, _)| plain);
-    (plain.unwrap_or(&name).to_owned(), plain.is_some())
 }
 
 pub struct Stacks {

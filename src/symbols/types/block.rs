@@ -3,7 +3,14 @@
 use std::sync::Arc;
 
 use super::short_name::{arguments, shorten};
-use super::{Id, InUse, Types};
+use super::{Id, Types};
+
+/// Which elements of a buffer are in use. They may wrap around its end.
+#[derive(Clone, Copy)]
+pub struct InUse {
+    pub(super) first: usize,
+    pub count: usize,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub struct BlockTypeId(pub u32);

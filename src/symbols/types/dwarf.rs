@@ -7,10 +7,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, DebugInfoOffset, DwTag, NativeEndian, UnitOffset};
+use gimli::{AttributeValue, DebugInfoOffset, DwTag, EntriesRaw, NativeEndian, UnitOffset};
 
 type Bytes = gimli::EndianSlice<'static, NativeEndian>;
-type Entries<'a> = gimli::EntriesRaw<'a, 'a, Bytes>;
 
 /// Names an entry: where it starts in `.debug_info`.
 pub type Offset = usize;
@@ -68,9 +67,10 @@ impl Dwarf {
         let load = |id: gimli::SectionId| Ok(Bytes::new(section(id.name()), NativeEndian));
         let Ok::<_, std::convert::Infallible>(sections) = gimli::Dwarf::load(load);
         let (mut unit_starts, mut code) = (Vec::new(), Vec::new());
-        let mut headers = sections.units();
+        let (mut headers, mut start) = (sections.units(), 0);
         while let Ok(Some(header)) = headers.next() {
-            unit_starts.extend(header.offset().as_debug_info_offset().map(|offset| offset.0));
+            unit_starts.push(start);
+            start += header.length_including_self();
         }
         let mut headers = sections.debug_aranges.headers();
         while let Ok(Some(header)) = headers.next() {
@@ -222,7 +222,7 @@ impl Dwarf {
     }
 }
 
-fn skip(entries: &mut Entries<'_>) -> Option<()> {
+fn skip(entries: &mut EntriesRaw<Bytes>) -> Option<()> {
     let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(()) };
     entries.skip_attributes(abbreviation.attributes()).ok()
 }
@@ -275,7 +275,12 @@ impl Unit {
         self.items.get(self.items.binary_search_by_key(&offset, |item| item.0).ok()?)
     }
 
-    fn entries_from(&self, offset: Offset) -> Option<Entries<'_>> {
+    #[allow(
+        unknown_lints,
+        mismatched_lifetime_syntaxes,
+        reason = "their number depends on gimli's version"
+    )]
+    fn entries_from(&self, offset: Offset) -> Option<EntriesRaw<Bytes>> {
         self.unit.entries_raw(Some(UnitOffset(offset.checked_sub(self.start)?))).ok()
     }
 
@@ -283,7 +288,7 @@ impl Unit {
     fn next_entry(
         &self,
         sections: &gimli::Dwarf<Bytes>,
-        entries: &mut Entries<'_>,
+        entries: &mut EntriesRaw<Bytes>,
     ) -> Option<Entry> {
         let mut entry = Entry { offset: self.start + entries.next_offset().0, ..Entry::default() };
         let Some(abbreviation) = entries.read_abbreviation().ok()? else { return Some(entry) };

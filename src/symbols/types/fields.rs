@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::block::{BlockTypeId, Content, name_of_one};
+use super::block::{BlockTypeId, Content, InUse, name_of_one};
 use super::layout::{Member, Shape, Type};
 use super::{Id, Types};
 
@@ -26,13 +26,6 @@ pub enum Hold {
     Weak,
     /// It lies in padding, in spare capacity, or in a variant that is not the current one.
     Stale,
-}
-
-/// Which elements of a buffer are in use. They may wrap around its end.
-#[derive(Clone, Copy)]
-pub struct InUse {
-    first: usize,
-    pub count: usize,
 }
 
 /// What a search has to know of a value. Each starts with an offset in that.

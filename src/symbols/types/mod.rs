@@ -17,9 +17,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use block::{BlockType, BlockTypeId};
+pub use block::{BlockType, BlockTypeId, InUse};
 use dwarf::{Dwarf, Offset};
-pub use fields::{Field, Hold, InUse};
+pub use fields::{Field, Hold};
 pub use futures::{Blocks, Chain};
 use layout::Type;
 use once_cell::sync::Lazy;

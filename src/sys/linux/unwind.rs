@@ -159,12 +159,16 @@ fn simple_rule(entry: &Entry, return_address: usize) -> Option<Rule> {
         .unwind_info_for_address(&section, &bases, &mut context, return_address as u64 - 1)
         .ok()?;
     let below = |offset: i64| u16::try_from(-offset).ok().filter(|&below| below != 0);
-    let return_address_below = match row.register(Register(dwarf::RETURN_ADDRESS)) {
+    // Newer versions of gimli give an `Option` here.
+    let rule_of = |register| {
+        Option::from(row.register(Register(register))).unwrap_or(RegisterRule::<usize>::Undefined)
+    };
+    let return_address_below = match rule_of(dwarf::RETURN_ADDRESS) {
         RegisterRule::Offset(offset) => below(offset)?,
         RegisterRule::Undefined => return Some(Rule::Outermost),
         _ => return None,
     };
-    let frame_pointer_below = match row.register(Register(dwarf::FRAME_POINTER)) {
+    let frame_pointer_below = match rule_of(dwarf::FRAME_POINTER) {
         RegisterRule::Offset(offset) => below(offset)?,
         RegisterRule::Undefined | RegisterRule::SameValue => 0,
         _ => return None,
