@@ -5,9 +5,9 @@ use crate::base::{List, OutOfMemory};
 
 /// The place of a block that is not listed.
 pub const LEFT_OUT: u32 = u32::MAX;
-/// A block may point at another both weakly and strongly, so the first pointer is not enough. But
-/// an array may hold millions of copies of one.
-const MAX_ALIKE: u8 = 8;
+/// A block may point at another both weakly and strongly, and a future has many pointers into itself. So the
+/// first pointer is not enough. But an array may hold millions of copies of one.
+const MAX_ALIKE: u8 = 64;
 
 #[derive(Default)]
 pub struct Pointers {

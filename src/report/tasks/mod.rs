@@ -16,7 +16,7 @@ use super::typer::Typer;
 use crate::graph::{Graph, Waiter, never_woken};
 use crate::scan::Snapshot;
 use crate::stack;
-use crate::symbols::{BlockTypeId, Blocks, Chain, Types, Value};
+use crate::symbols::{BlockTypeId, Blocks, Chain, Hold, Types, Value};
 
 const RUNTIMES: [&Runtime; 1] = [&tokio::RUNTIME];
 /// Parts of the symbols of runtimes that have no file here: smol's and async-std's tasks, and `futures`' pools.
@@ -103,6 +103,12 @@ fn layout_of(types: &mut Types, id: BlockTypeId) -> Option<(&'static Runtime, La
 impl Tasks {
     pub fn find(snapshot: &Snapshot, graph: &Graph<'_>, typer: &mut Typer<'_>) -> Self {
         let type_ids = Vec::from_iter((0..graph.len()).map(|node| typer.type_id(node)));
+        let is_stale = Vec::from_iter(
+            (0..graph.edge_count()).map(|edge| typer.link(edge).hold == Hold::Stale),
+        );
+        let is_in_arc = Vec::from_iter((0..graph.edge_count()).map(|edge| {
+            is_stale[edge] && typer.type_of(graph.source(edge)).is_some_and(|it| it.is_shared())
+        }));
         let Some(types) = typer.types.as_deref_mut() else {
             return Self { gap: Some(NotExamined::NO_TYPES), ..Self::default() };
         };
@@ -158,7 +164,8 @@ impl Tasks {
         }
 
         if !waiters.is_empty() {
-            let (may_wake, is_waker) = wakers.of_edges(types, &waiters, &links);
+            let (may_wake, is_waker) =
+                wakers.of_edges(types, &waiters, &links, (&is_stale, &is_in_arc));
             let wakes = |root: &&(_, usize, u32)| {
                 !waiters.contains_key(&(root.2 as usize))
                     || wakers.root_may_wake(types, root.1, root.2 as usize)

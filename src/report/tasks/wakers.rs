@@ -70,20 +70,32 @@ impl<'a> Wakers<'a> {
         types: &mut Types,
         waiters: &BTreeMap<usize, Waiter>,
         links: &BTreeMap<usize, Range<usize>>,
+        (is_stale, is_in_arc): (&[bool], &[bool]),
     ) -> (Vec<bool>, Vec<bool>) {
         let heap @ Heap { snapshot, graph } = self.heap;
         let (mut may_wake, mut is_waker) =
             (vec![false; graph.edge_count()], vec![false; graph.edge_count()]);
+        let is_at_start = |edge| {
+            heap.number(graph.source(edge), snapshot.pointers.offset(edge), WORD)
+                == Some(snapshot.records[graph.target(edge)].address() as u64)
+        };
         for edge in
             (0..graph.edge_count()).filter(|&edge| waiters.contains_key(&graph.target(edge)))
         {
             let (from, at) = (graph.source(edge), snapshot.pointers.offset(edge));
             if links.get(&from).is_none_or(|links| !links.contains(&at)) {
-                let is_start = heap.number(from, at, WORD)
-                    == Some(snapshot.records[graph.target(edge)].address() as u64);
+                let is_start = is_at_start(edge);
                 is_waker[edge] =
                     is_start && self.has_vtable(types, at, |at| heap.number(from, at, WORD));
-                may_wake[edge] = is_waker[edge] || !is_start;
+                // Padding and other variants hold copies from a stack, which often point into the task that ran before.
+                // Types can be wrong about that, but a waiter that is really linked points back.
+                let is_task = links.contains_key(&from);
+                let leads_back =
+                    |back| graph.target(back) == from && !(is_task && is_at_start(back));
+                let is_leftover = (is_task || is_in_arc[edge])
+                    && is_stale[edge]
+                    && !graph.edges_of(graph.target(edge)).any(leads_back);
+                may_wake[edge] = is_waker[edge] || (!is_start && !is_leftover);
             }
         }
         (may_wake, is_waker)
