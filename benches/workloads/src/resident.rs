@@ -36,7 +36,8 @@ pub fn with_threads(threads: usize) -> f64 {
     let work = |mut state| {
         let mut kept = vec![Vec::new(); 16];
         (0..2000).for_each(|step| kept[step % 16] = block(&mut state, 13));
-        (all.wait(), all.wait());
+        all.wait();
+        all.wait();
     };
     thread::scope(|scope| {
         (1..=threads as u64).for_each(|seed| drop(scope.spawn(move || work(seed << 20))));
