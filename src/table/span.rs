@@ -248,7 +248,7 @@ impl Slot {
 #[test]
 fn an_address_gives_its_slot_and_nothing_overlaps() {
     let mut random = fastrand::Rng::with_seed(7);
-    for _ in 0..if sys::HAS_SCAN { 2000 } else { 0 } {
+    for _ in (0..2000).filter(|_| sys::HAS_SCAN) {
         // SAFETY: zeros make words, and no record is read.
         let span: Span = unsafe { std::mem::zeroed() };
         let slot_size = random.usize(1..=16) << random.usize(4..=20);
