@@ -49,6 +49,7 @@ pub const TESTS: &[Test] = &[
         Tool("go", "version")
     ),
     test!(the_flame_graph_keeps_names_as_text_and_owns_up_to_sampling, Scan, Profile),
+    test!(a_page_has_the_verdict_the_causes_and_the_watch, Scan, Profile),
     test!(a_profile_that_cannot_be_stored_becomes_text, Scan, Profile),
     test!(
         binary_output_never_goes_to_a_terminal,
@@ -147,6 +148,30 @@ fn the_flame_graph_keeps_names_as_text_and_owns_up_to_sampling() {
         .says(r"<title>&lt;\[u8, 3\] as \S*Leaky&gt;::leak \(100 bytes")
         .says("Estimates from samples")
         .exits(23);
+}
+
+fn a_page_has_the_verdict_the_causes_and_the_watch() {
+    let data = |options: &str, program: fn(), status| -> Value {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("run");
+        run_with(&format!("format=html log_path='{}' {options}", path.display()), program)
+            .exits(status);
+        let files = Vec::from_iter(folder.path().read_dir().unwrap());
+        let [Ok(file)] = &files[..] else { panic!("{files:?}") };
+        let page = std::fs::read_to_string(file.path()).unwrap();
+        let data = page.split_once(r#"id="data">"#).unwrap().1.split_once("</script>").unwrap().0;
+        serde_json::from_str(data).unwrap()
+    };
+    let clean = data("", || {}, 0);
+    assert_eq!(clean["summary"]["cause_count"], 0);
+    assert_eq!(clean["summary"]["checked"].as_array().unwrap().len(), 1);
+    let leaks_slowly = || {
+        leak_once();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    };
+    let watched = data("watch=0.1", leaks_slowly, 23);
+    assert_eq!(watched["causes"][0]["bytes"], 33);
+    assert_eq!(watched["watches"].as_array().unwrap().len(), 1);
 }
 
 fn a_profile_that_cannot_be_stored_becomes_text() {
