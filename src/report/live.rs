@@ -80,11 +80,12 @@ impl History {
         self.reports += 1;
         self.note_stacks(&now);
         let heap = now.values().map(|it| it.bytes).sum();
-        let mut levels = self.levels(may_allocate, heap, resident, &census);
+        let programs = resident.map(|it| (it as i64 - self.own_resident).max(0) as usize);
+        let mut levels = self.levels(may_allocate, heap, programs, &census);
         let mut point = Point {
             seconds: levels.seconds,
             heap,
-            resident: resident.map(|it| (it as i64 - self.own_resident).max(0) as usize),
+            resident: programs,
             descriptors: (census.is_whole && resources::ARE_COUNTED)
                 .then(|| census.total(Resource::Descriptors) as usize),
             threads: census.total(Resource::Threads) as usize,
@@ -120,7 +121,7 @@ impl History {
         resident: Option<usize>,
         census: &Census,
     ) -> Levels {
-        let totals = [heap as i64, resident.unwrap_or(0) as i64 - self.own_resident];
+        let totals = [heap as i64, resident.unwrap_or(0) as i64];
         let totals = self.totals.note(totals.into_iter().enumerate().collect());
         let heap = Level { now: heap, course: totals.get(&0).copied() };
         let mut items = Vec::from_iter(self.items.note(census.levels.clone()));

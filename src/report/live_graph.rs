@@ -17,6 +17,8 @@ use crate::thread::{self, MayAllocate};
 
 /// A generous guess at the memory that the analysis takes for each block and pointer.
 const PER_BLOCK: usize = 64;
+/// How many pointers into a root's frame are tried for its variable. A deep recursion has thousands.
+const MAX_POINTERS: usize = 64;
 
 /// A pointer from outside the heap, or a task that has not ended.
 pub struct NamedRoot {
@@ -106,10 +108,13 @@ impl<'a> LiveGraph<'a> {
         let frame_of = |root: &Root| {
             if let Root::Stack { frame, .. } = root { frame.map(|it| it.0) } else { None }
         };
-        let stacks = Stacks::resolve(
-            may_allocate,
-            snapshot.roots.iter().filter_map(|it| frame_of(&it.0)).map(stack_of),
-        );
+        let frames = snapshot.roots.iter().filter_map(|it| frame_of(&it.0));
+        let sources = snapshot
+            .roots
+            .iter()
+            .flat_map(|it| snapshot.pointers_before(it.0, it.1).iter().rev().take(MAX_POINTERS));
+        let frames = BTreeSet::from_iter(frames.chain(sources.map(|it| it.source.0)));
+        let stacks = Stacks::resolve(may_allocate, frames.into_iter().map(stack_of));
         let mut threads = BTreeMap::new();
         let mut thread_name = |serial| {
             let name = || {
@@ -124,7 +129,12 @@ impl<'a> LiveGraph<'a> {
         let mut users_crates =
             BTreeSet::from_iter(users.filter_map(|it| Some(it.crate_name()?.to_owned())));
         users_crates.insert(symbols::program_name().0.replace('-', "_"));
+        let is_users = |root: &Root| function_of(root).is_some_and(Frame::is_users);
         for (&(root, address, target), variable) in snapshot.roots.iter().zip(variables) {
+            let (root, variable) = (variable.is_none() || !is_users(&root))
+                .then(|| this.variable_of_inner_frame(root, address, is_users))
+                .flatten()
+                .map_or((root, variable), |(root, variable)| (root, Some(variable)));
             let owner = match (function_of(&root), &variable) {
                 (Some(function), _) if function.is_tracker() => Owner::Tracker,
                 (Some(function), _) if function.is_users() => Owner::User,
@@ -183,6 +193,26 @@ impl<'a> LiveGraph<'a> {
             this.typer.spread(node, usize::MAX, |_| true);
         }
         this
+    }
+
+    /// A value that was moved into a closure or a call still lies in an outer frame, such as one of std's
+    /// that starts a thread. This finds the user's frame that owns it.
+    fn variable_of_inner_frame(
+        &mut self,
+        root: Root,
+        address: usize,
+        is_users: impl Fn(&Root) -> bool,
+    ) -> Option<(Root, Variable)> {
+        let (Root::Stack { thread, .. }, Some(types)) = (root, &mut self.typer.types) else {
+            return None;
+        };
+        self.snapshot.pointers_before(root, address).iter().rev().take(MAX_POINTERS).find_map(
+            |pointer| {
+                let inner =
+                    Some(Root::Stack { thread, frame: Some(pointer.source) }).filter(&is_users)?;
+                Some((inner, types.local_behind(pointer.source, address - pointer.target)?))
+            },
+        )
     }
 
     /// A way to a task through its runtime says nothing, so each task is a root.

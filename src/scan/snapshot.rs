@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::ScanError;
 use super::contents::Contents;
 use super::index::{Index, Role, index_table};
-use super::marker::Marker;
+use super::marker::{Marker, Memory};
 use super::pointers::{LEFT_OUT, Pointers};
 use super::process_memory::ProcessMemory;
 use super::roots::{Caller, Roots};
@@ -24,6 +24,8 @@ pub struct Snapshot {
     /// Each root, with its address and its target's place in `records`. Those of a stack come outermost
     /// first.
     pub roots: List<(Root, usize, u32)>,
+    /// In order of their targets.
+    pub pointers_to_frames: List<PointerToFrame>,
     pub contents: Contents,
     pub ranges: IdRangesCopy,
 }
@@ -48,6 +50,23 @@ pub enum Root {
     Ignored,
 }
 
+/// A word of a frame that points into an outer frame.
+#[derive(Clone, Copy)]
+pub struct PointerToFrame {
+    pub target: usize,
+    /// The return address of the frame that has the word, and the word's offset from its stack pointer.
+    pub source: (usize, usize),
+}
+
+impl Snapshot {
+    /// Those that point into a root's frame, at or before the root, and so may lead to its variable.
+    pub fn pointers_before(&self, root: Root, address: usize) -> &[PointerToFrame] {
+        let Root::Stack { frame: Some((_, offset)), .. } = root else { return &[] };
+        let before = |end| self.pointers_to_frames.partition_point(|it| it.target < end);
+        &self.pointers_to_frames[before(address - offset)..before(address + 1)]
+    }
+}
+
 /// The stack that a frame takes, and its return address.
 type Frames = List<(Range<usize>, usize)>;
 
@@ -68,6 +87,7 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
 
     let (mut pointers, mut frames) = (Pointers::default(), Frames::new());
     let (mut words, mut contents) = (List::new(), Contents::default());
+    let mut pointers_to_frames = List::new();
     World::with(reader.get()?, false, &|id| roots.stacks_of(id), &mut |world| {
         while !world.is_final()? {}
         // SAFETY: as above.
@@ -86,6 +106,7 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
         (words, contents) = (marker.take_roots(), Contents::default());
         words.sort_unstable();
         words.iter().try_for_each(|&(address, _)| contents.add_root(marker.memory(), address))?;
+        pointers_to_frames = list_pointers_to_frames(&frames, marker.memory())?;
         let mut sources = &*pointers.edges;
         for (place, record) in (0..).zip(records.iter()) {
             let count = sources.iter().take_while(|edge| edge.0 == place).count();
@@ -109,7 +130,7 @@ pub fn snapshot(caller: &Caller) -> Result<Snapshot, ScanError> {
     for (at, _) in (0..).zip(records.iter()).filter(|(_, it)| it.flags().any(Flags::IGNORED)) {
         listed.push((Root::Ignored, 0, at))?;
     }
-    Ok(Snapshot { records, pointers, roots: listed, contents, ranges })
+    Ok(Snapshot { records, pointers, roots: listed, pointers_to_frames, contents, ranges })
 }
 
 /// The frames of all threads, in order of address.
@@ -137,6 +158,29 @@ fn list_frames(
     }
     frames.sort_unstable_by_key(|(taken, _)| taken.start);
     outcome.map(|()| frames)
+}
+
+fn list_pointers_to_frames(
+    frames: &Frames,
+    memory: &mut ProcessMemory<'_>,
+) -> Result<List<PointerToFrame>, OutOfMemory> {
+    let (mut found, mut outcome) = (List::new(), Ok(()));
+    // The frames of one thread touch each other.
+    for stack in frames.chunk_by(|inner, outer| inner.0.end == outer.0.start) {
+        let (all, mut frames) = (stack[0].0.start..stack[stack.len() - 1].0.end, stack);
+        memory.read(all.clone(), &mut |start, words| {
+            let words = (start..).step_by(size_of::<usize>()).zip(words);
+            for (address, &target) in words.filter(|it| all.contains(it.1)) {
+                frames = &frames[frames.partition_point(|it| it.0.end <= address)..];
+                if let Some((taken, frame)) = frames.first().filter(|it| it.0.end <= target) {
+                    let source = (*frame, address - taken.start);
+                    outcome = outcome.and(found.push(PointerToFrame { target, source }));
+                }
+            }
+        });
+    }
+    found.sort_unstable_by_key(|it| it.target);
+    outcome.map(|()| found)
 }
 
 fn locate(address: usize, threads: &[thread::ThreadEntry], frames: &Frames) -> Root {

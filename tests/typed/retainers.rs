@@ -18,6 +18,8 @@ struct State {
     recent: Vec<Vec<u8>>,
 }
 
+/// A report has the holders of the whole process.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 static STATE: LazyLock<Mutex<Box<State>>> = LazyLock::new(Mutex::default);
 thread_local!(static SCRATCH: RefCell<String> = const { RefCell::new(String::new()) });
 
@@ -31,6 +33,7 @@ fn hold_on_the_stack() -> leakhound::Report {
 
 #[test]
 fn each_holder_has_its_bytes_its_root_and_its_fields() {
+    let _alone = ONE_AT_A_TIME.lock();
     let frame = || vec![1; 10_000];
     STATE.lock().unwrap().seen.extend((0..100).map(|key| (key, frame())));
     STATE.lock().unwrap().recent.extend((0..50).map(|_| frame()));
@@ -69,4 +72,34 @@ fn each_holder_has_its_bytes_its_root_and_its_fields() {
     assert_eq!(sizes.sum::<u64>(), report.bytes() as u64);
     assert!(snapshot["strings"].as_array().unwrap().contains(&"HashMap<u32, Vec<u8>>".into()));
     assert!(leakhound::live().write(Format::HeapSnapshot, Vec::new()).is_err());
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64", debug_assertions))]
+fn a_value_that_was_moved_into_a_closure_or_a_call_keeps_its_fields() {
+    use std::sync::{Arc, Barrier};
+
+    fn serve(mut argument: State, barrier: &Barrier) {
+        argument.recent.push(vec![1; 70_000]);
+        barrier.wait();
+        barrier.wait();
+    }
+    let _alone = ONE_AT_A_TIME.lock();
+    let barrier = Arc::new(Barrier::new(2));
+    let (mut first, mut second, shared) = (State::default(), State::default(), barrier.clone());
+    let server = std::thread::spawn(move || {
+        black_box(&mut first).recent.push(vec![1; 90_000]);
+        black_box(&mut second).recent.push(vec![1; 80_000]);
+        serve(State::default(), &shared);
+    });
+    barrier.wait();
+    let report = leakhound::retainers();
+    barrier.wait();
+    server.join().unwrap();
+
+    for (size, field) in [(9, "first.recent"), (8, "second.recent"), (7, "argument.recent")] {
+        let holder = report.retainers().iter().find(|it| it.bytes() / 10_000 == size).unwrap();
+        assert_eq!(holder.path()[0].field(), Some(field), "{report}");
+        assert!(holder.root().contains(", in retainers::a_value_that_was_moved"), "{report}");
+    }
 }

@@ -7,9 +7,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, DebugInfoOffset, DwTag, EntriesRaw, NativeEndian, UnitOffset};
+use gimli::{
+    AttributeValue, DebugInfoOffset, DwTag, EntriesRaw, NativeEndian, Register, UnitOffset,
+};
 
-type Bytes = gimli::EndianSlice<'static, NativeEndian>;
+use super::location::Location;
+
+pub type Bytes = gimli::EndianSlice<'static, NativeEndian>;
 
 /// Names an entry: where it starts in `.debug_info`.
 pub type Offset = usize;
@@ -31,10 +35,10 @@ pub struct Entry {
     pub value: Option<u64>,
     /// A static's address, or a thread-local's offset, and whether it is the latter.
     address: Option<(u64, bool)>,
-    /// A local variable's offset in its frame.
-    pub frame_offset: Option<usize>,
-    /// Whether a function counts those offsets from the stack pointer.
-    counts_from_stack_pointer: bool,
+    /// An expression that tells where a variable lies, or a list of them.
+    location: Option<AttributeValue<Bytes>>,
+    /// The register from which a function counts its variables' offsets, if that is the stack pointer.
+    stack_pointer: Option<Register>,
     code: Vec<Range<u64>>,
     declared_at: (u64, u64),
 }
@@ -163,15 +167,21 @@ impl Dwarf {
             .collect()
     }
 
-    /// The variables that are in scope at `address`, and lie at a fixed offset from the stack pointer.
-    pub fn locals_at(&mut self, address: u64) -> Vec<Entry> {
-        let entries = self.scopes_at(address).filter(|all| all[0].counts_from_stack_pointer);
-        let locals = entries.unwrap_or_default().into_iter().filter(|it| it.frame_offset.is_some());
-        let complete = |it: Entry| Entry {
-            frame_offset: it.frame_offset,
-            ..it.origin.and_then(|at| self.entry(at)).unwrap_or(it)
+    /// The variables that are in scope at `address`, and can be found from the stack pointer.
+    pub fn locals_at(&mut self, address: u64) -> Vec<(Entry, Location)> {
+        let entries = self.scopes_at(address).unwrap_or_default();
+        let stack_pointer = entries.first().and_then(|function| function.stack_pointer);
+        let locate = |entry: Entry| {
+            let (unit, location) = (&self.unit_of(entry.offset)?.unit, entry.location?);
+            let expression = location.exprloc_value().or_else(|| {
+                let mut list = self.sections.attr_locations(unit, location).ok()??;
+                let mut all = std::iter::from_fn(|| list.next().ok()?);
+                Some(all.find(|it| (it.range.begin..it.range.end).contains(&address))?.data)
+            })?;
+            let location = Location::parse(expression, unit.encoding(), stack_pointer?)?;
+            Some((entry.origin.and_then(|at| self.entry(at)).unwrap_or(entry), location))
         };
-        locals.map(complete).collect()
+        entries.into_iter().filter_map(locate).collect()
     }
 
     /// The type of the static at this address, or of the thread-local at this offset.
@@ -321,23 +331,19 @@ impl Unit {
                 gimli::DW_AT_decl_line => entry.declared_at.1 = number()?,
                 gimli::DW_AT_location => {
                     let bytes = attribute.exprloc_value().map_or(&[][..], |it| it.0.slice());
-                    if let Some((_, rest)) =
-                        bytes.split_first().filter(|it| *it.0 == gimli::DW_OP_fbreg.0)
-                    {
-                        let mut rest = Bytes::new(rest, NativeEndian);
-                        let offset =
-                            gimli::leb128::read::signed(&mut rest).ok().filter(|_| rest.is_empty());
-                        entry.frame_offset = offset.and_then(|it| it.try_into().ok());
-                    }
+                    entry.location = Some(attribute.value());
                     let operand = bytes.get(1..).and_then(<[u8]>::first_chunk);
                     entry.address = operand.map(|it| (u64::from_ne_bytes(*it), bytes.len() > 9));
                 }
                 gimli::DW_AT_frame_base => {
                     // These are the stack pointers of x86-64 and of 64-bit Arm.
-                    let registers = [[gimli::DW_OP_reg7.0], [gimli::DW_OP_reg31.0]];
-                    let base = attribute.exprloc_value();
-                    entry.counts_from_stack_pointer =
-                        base.is_some_and(|it| registers.iter().any(|r| r == it.0.slice()));
+                    let is_base = |&number: &u8| {
+                        attribute
+                            .exprloc_value()
+                            .is_some_and(|it| it.0.slice() == [gimli::DW_OP_reg0.0 + number])
+                    };
+                    entry.stack_pointer =
+                        [7, 31].into_iter().find(is_base).map(|it| Register(it.into()));
                 }
                 gimli::DW_AT_low_pc => {
                     low = sections.attr_address(&self.unit, attribute.value()).ok()??

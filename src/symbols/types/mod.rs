@@ -9,6 +9,7 @@ mod dwarf;
 mod fields;
 mod futures;
 mod layout;
+mod location;
 mod short_name;
 mod values;
 mod variables;
@@ -109,7 +110,7 @@ pub struct Types {
     block_type_ids: BTreeMap<(String, block::Content), BlockTypeId>,
     searches: BTreeMap<(BlockTypeId, usize), fields::Searched>,
     calls: BTreeMap<(usize, u64), Arc<[allocation::Call]>>,
-    locals: BTreeMap<(usize, u64), Arc<[dwarf::Entry]>>,
+    locals: BTreeMap<(usize, u64), Arc<[(dwarf::Entry, location::Location)]>>,
     ways_on: BTreeMap<Id, futures::WayOn>,
     functions_named: BTreeMap<&'static str, bool>,
     variable_types: BTreeMap<(usize, u64, bool), Option<Id>>,

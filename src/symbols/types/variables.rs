@@ -1,6 +1,7 @@
 //! Names statics, thread-locals and local variables, and gives their types.
 
 use super::block::Content;
+use super::location::Location;
 use super::{BlockTypeId, Id, Types};
 use crate::sys;
 
@@ -30,14 +31,34 @@ impl Types {
 
     /// The variable at `offset` from the stack pointer of the frame that has this return address.
     pub fn local_at(&mut self, return_address: usize, offset: usize) -> Option<Variable> {
+        self.find_local(return_address, |it| {
+            offset.checked_sub(it.in_frame).filter(|_| it.behind_pointer.is_none())
+        })
+    }
+
+    /// The variable that lies `offset` bytes past the target of that frame's word at `pointer`.
+    pub fn local_behind(
+        &mut self,
+        (return_address, pointer): (usize, usize),
+        offset: usize,
+    ) -> Option<Variable> {
+        self.find_local(return_address, |it| {
+            offset.checked_sub(it.behind_pointer.filter(|_| it.in_frame == pointer)?)
+        })
+    }
+
+    fn find_local(
+        &mut self,
+        return_address: usize,
+        offset_in: impl Fn(Location) -> Option<usize>,
+    ) -> Option<Variable> {
         let (module, address) = self.locate(return_address - 1)?;
         let Self { locals, modules, .. } = self;
         let locals = locals
             .entry((module, address))
             .or_insert_with(|| modules[module].dwarf().locals_at(address).into());
-        locals.clone().iter().rev().find_map(|local| {
-            let (id, offset) =
-                (Id { module, offset: local.of_type? }, offset.checked_sub(local.frame_offset?)?);
+        locals.clone().iter().rev().find_map(|(local, location)| {
+            let (id, offset) = (Id { module, offset: local.of_type? }, offset_in(*location)?);
             (offset < self.get(id).size).then(|| Variable {
                 name: local.name.to_owned(),
                 offset,
