@@ -11,6 +11,9 @@ use crate::table::{Flags, Record, TABLE};
 use crate::thread::{self, Local, Mode};
 use crate::{config, sys};
 
+/// Past so many bytes, it is quicker to give pages back than to read them.
+const LONG_GAIN: usize = 64 << 10;
+
 /// What came of trying to change a block's size with no new allocation.
 enum Resize {
     /// Outside a span, the block has no record yet, and comes with a guard.
@@ -243,7 +246,31 @@ unsafe fn prepare_rest(local: &Local, block: &Block, kept: usize, is_resized: bo
     let is_new_pages = is_resized && block.flags.any(Flags::MAPPED) && !fills(local);
     let size = if is_new_pages { block.size.min(kept + 2 * sys::page_size()) } else { block.size };
     // SAFETY: the caller's promise is passed on.
-    unsafe { Block { size, ..*block }.prepare(kept, fills(local)) };
+    unsafe {
+        let is_regrown =
+            is_resized && size > kept + LONG_GAIN && block.slot.exists() && !fills(local);
+        let rest = if is_regrown { discard_rest(block, kept) } else { kept };
+        Block { size, ..*block }.prepare(rest, fills(local));
+    }
+}
+
+/// Reading all that a block gains would take quadratic time where it grows and shrinks by turns. Returns the
+/// offset from which it has still to be cleared.
+///
+/// # Safety
+/// As for [`prepare_rest`], and the block lies in a span.
+#[cold]
+unsafe fn discard_rest(block: &Block, kept: usize) -> usize {
+    let (page, end) = (sys::page_size(), block.start + block.size);
+    let pages = (block.start + kept).next_multiple_of(page)..end - end % page;
+    // SAFETY: all these bytes are the block's, and not in use.
+    unsafe {
+        if pages.is_empty() || !sys::placed::discard(pages.clone()) {
+            return kept;
+        }
+        Block { size: pages.start - block.start, ..*block }.prepare(kept, false);
+    }
+    pages.end - block.start
 }
 
 /// For a block of C's in our own memory whose record cannot be had: how much of it can be read.

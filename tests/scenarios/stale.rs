@@ -42,6 +42,7 @@ pub const TESTS: &[Test] = &[
     test!(a_free_leaves_no_pointer_to_the_next_block_on_the_stack, Scan),
     test!(a_pointer_with_its_low_byte_overwritten_finds_no_block_of_another_thread, Scan),
     test!(recycled_memory_owns_nothing, Scan),
+    test!(a_block_that_grows_back_keeps_its_contents_and_owns_nothing_more, Scan),
     test!(memory_that_c_has_freed_owns_nothing, Scan, Native, Glibc),
     test!(a_stale_word_does_not_merge_alike_cycles, Scan),
     test!(a_check_that_keeps_scattered_blocks_wastes_little, Scan, Native),
@@ -137,6 +138,25 @@ fn recycled_memory_owns_nothing() {
                 (1..=3).for_each(|third| sparse[third * length / 3 - 7] = block(100).addr());
                 drop(black_box(sparse));
                 leakhound::ignore(black_box(Vec::<usize>::with_capacity(length)).leak().as_ptr());
+            }
+        });
+    })
+    .leaks(900, 9);
+}
+
+fn a_block_that_grows_back_keeps_its_contents_and_owns_nothing_more() {
+    run(|| {
+        on_a_thread(|| {
+            for length in [1000, 30_000, 200_000] {
+                let (mut words, kept) = (vec![7_usize; length], length * 2 / 3);
+                for at in [kept + 4, length * 5 / 6, length - 1] {
+                    words[at] = block(100).addr();
+                }
+                black_box(&mut words).truncate(kept);
+                words.shrink_to_fit();
+                black_box(&mut words).reserve_exact(length - kept);
+                assert!(words.iter().all(|&word| word == 7));
+                leakhound::ignore(words.leak().as_ptr());
             }
         });
     })

@@ -43,7 +43,7 @@ fn map_as(pages: Range<usize>, flags: i32) -> bool {
     let (access, kind) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON | flags);
     let error = errno().get();
-    // SAFETY: without `MAP_FIXED` the address is a hint, so nothing is replaced.
+    // SAFETY: the address is a hint, so nothing is replaced. Only `discard` insists on it.
     let start = unsafe { libc::mmap(pages.start as *mut _, pages.len(), access, kind, -1, 0) };
     if start != libc::MAP_FAILED && start.addr() != pages.start {
         // SAFETY: this is the mapping that was just made.
@@ -67,4 +67,13 @@ pub unsafe fn shorten(pages: Range<usize>) {
 pub unsafe fn unmap(pages: Range<usize>) {
     // SAFETY: the caller gives them up.
     unsafe { shorten(pages) }
+}
+
+/// Zeroes `pages` by giving their memory back, and says whether that worked. A seccomp filter may forbid
+/// `madvise`, so it maps them anew.
+///
+/// # Safety
+/// They lie in a mapping from [`map`], and their contents are not needed.
+pub unsafe fn discard(pages: Range<usize>) -> bool {
+    map_as(pages, libc::MAP_FIXED)
 }

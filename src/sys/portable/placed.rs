@@ -21,3 +21,7 @@ pub unsafe fn extend(_: Range<usize>) -> bool {
 pub unsafe fn shorten(_: Range<usize>) {}
 
 pub unsafe fn unmap(_: Range<usize>) {}
+
+pub unsafe fn discard(_pages: Range<usize>) -> bool {
+    false
+}

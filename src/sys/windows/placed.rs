@@ -54,3 +54,8 @@ pub unsafe fn unmap(pages: Range<usize>) {
     // SAFETY: the caller gives the mapping up.
     unsafe { VirtualFree(pages.start as *mut _, 0, MEM_RELEASE) };
 }
+
+/// Pages that were given back might not be had again.
+pub unsafe fn discard(_pages: Range<usize>) -> bool {
+    false
+}
