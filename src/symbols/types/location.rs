@@ -1,8 +1,6 @@
 //! Where a local variable lies, as far as a stopped thread's stack can tell.
 
-use gimli::{Encoding, Expression, Operation, Register};
-
-use super::dwarf::Bytes;
+use gimli::{Encoding, Expression, Operation, Reader, Register};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Location {
@@ -16,7 +14,7 @@ pub struct Location {
 impl Location {
     /// The function's frame base must be the stack pointer.
     pub fn parse(
-        expression: Expression<Bytes>,
+        expression: Expression<impl Reader>,
         encoding: Encoding,
         stack_pointer: Register,
     ) -> Option<Self> {
@@ -45,7 +43,7 @@ fn only_a_place_in_the_frame_or_one_pointer_away_is_known() {
     use gimli::{DW_OP_breg5, DW_OP_breg7, DW_OP_deref, DW_OP_fbreg, DW_OP_plus_uconst};
     let parse = |bytes: &[u8]| {
         let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
-        let expression = Expression(Bytes::new(bytes.to_vec().leak(), gimli::NativeEndian));
+        let expression = Expression(gimli::EndianSlice::new(bytes, gimli::NativeEndian));
         Location::parse(expression, encoding, Register(7))
             .map(|it| (it.in_frame, it.behind_pointer))
     };
