@@ -7,6 +7,7 @@
 mod invariant;
 
 mod cell;
+mod collections;
 mod headroom;
 pub mod lock;
 mod lock_order;
@@ -17,6 +18,7 @@ mod text;
 mod words;
 
 pub use cell::Cell;
+pub use collections::{HashMap, HashSet, sort_by_key};
 pub use headroom::{BoundedBuffer, can_allocate};
 pub use invariant::broken_invariant;
 pub use lock::{Mutex, RawLock, mutex};

@@ -1,9 +1,9 @@
 //! Finds where leaks start, and what each such source alone keeps alive.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::Graph;
 use super::cycles::{Cycle, cycles};
+use crate::base::{HashMap, HashSet};
+use std::hash::Hash;
 
 /// All the direct leaks or cycles that have one shape.
 pub struct Source {
@@ -18,7 +18,7 @@ pub struct Source {
 
 /// `shape_of` is the same for members that a person would call the same leak. `age_of` is least for
 /// the oldest node.
-pub fn find_sources<Shape: Ord>(
+pub fn find_sources<Shape: Eq + Hash>(
     graph: &Graph<'_>,
     leaked: &[bool],
     shape_of: impl Fn(&[usize]) -> Shape,
@@ -31,11 +31,11 @@ pub fn find_sources<Shape: Ord>(
     // parents. But one that is just like a source would leak alone too, and what points at it may
     // be stale.
     let shape = |cycle: &Cycle| shape_of(&cycle.members);
-    let of_sources = BTreeSet::from_iter(cycles.iter().filter(|cycle| cycle.is_source).map(shape));
+    let of_sources = HashSet::from_iter(cycles.iter().filter(|cycle| cycle.is_source).map(shape));
     cycles.retain(|cycle| cycle.is_source || of_sources.contains(&shape(cycle)));
 
     let age = |members: &[usize]| members.iter().map(|&node| age_of(node)).min();
-    let (mut sources, mut places) = (Vec::<Source>::new(), BTreeMap::new());
+    let (mut sources, mut places) = (Vec::<Source>::new(), HashMap::default());
     let (mut oldest_ages, mut owners) = (Vec::new(), vec![Owner::None; graph.len()]);
     for members in direct.chunks(1).chain(cycles.iter().map(|cycle| &cycle.members[..])) {
         let place = *places.entry(shape_of(members)).or_insert(sources.len());
@@ -80,6 +80,8 @@ fn spread_owners(graph: &Graph<'_>, can_be_owned: impl Fn(usize) -> bool, owners
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     /// For each pair of leaked nodes, whether the first leads to the second. It is slow and plain.

@@ -3,9 +3,10 @@
 //! Going down the dominator tree, each field is a holder of its own, until a node has many alike
 //! children, as a collection does. Those count towards the collection.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Dominators, NONE};
+use crate::base::{HashMap, HashSet};
 
 /// More alike nodes than this are elements, and not fields.
 const MAX_FIELDS: usize = 16;
@@ -29,7 +30,7 @@ pub type Sizes = BTreeMap<u64, usize>;
 pub struct Holder {
     pub class: u64,
     /// The classes of the holders just below, whose bytes are not counted here.
-    below: BTreeSet<u64>,
+    below: HashSet<u64>,
     pub count: usize,
     pub bytes: usize,
     pub blocks: usize,
@@ -62,7 +63,7 @@ impl Holders {
         size_of: impl Fn(usize) -> usize,
         class_of: impl Fn(usize, Option<usize>) -> (u64, Kinship),
     ) -> Self {
-        let (mut retained, mut counts) = (vec![0; nodes], BTreeMap::<u64, usize>::new());
+        let (mut retained, mut counts) = (vec![0; nodes], HashMap::<u64, usize>::default());
         for (node, above) in dominators.iter().rev() {
             retained[node] += size_of(node);
             above.inspect(|&above| retained[above] += retained[node]);
@@ -74,7 +75,7 @@ impl Holders {
             retained: Vec::new(),
             places: vec![NONE; nodes],
         };
-        let (mut is_holder, mut place_of_class) = (vec![false; nodes], BTreeMap::new());
+        let (mut is_holder, mut place_of_class) = (vec![false; nodes], HashMap::default());
         for (node, above) in dominators.iter() {
             let mut place = above.map_or(0, |above| this.places[above] as usize);
             let class = above.is_none_or(|above| is_holder[above]).then(|| class_of(node, above));

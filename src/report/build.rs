@@ -7,7 +7,7 @@ use super::cause::Finder;
 use super::known::{self, Verdict};
 use super::typer::Typer;
 use super::{Amount, Block, Group, Kind, Report, Subject, host, output, suppressed};
-use crate::base::can_allocate;
+use crate::base::{can_allocate, sort_by_key};
 use crate::config::{self, Allowance};
 use crate::graph::Graph;
 use crate::scan::{Findings, Peek, ScanError, Status};
@@ -94,7 +94,7 @@ impl Report {
             *bytes.entry(found.record.stack()).or_default() += found.record.size()
         });
         let mut ids = Vec::from_iter(bytes.keys().copied());
-        ids.sort_by_cached_key(|id| Reverse(bytes[id]));
+        sort_by_key(&mut ids, |id| Reverse(bytes[id]));
         let options = config::options();
         let stacks = match subject == Subject::Leaks
             && counts
@@ -181,7 +181,7 @@ fn group(
     // room for the outer frames.
     let mut members =
         Vec::from_iter(members.into_iter().map(|((kind, id), all)| (kind, stacks.get(id), all)));
-    members.sort_by_cached_key(|(kind, stack, _)| (*kind, stack.outside_tracker()));
+    sort_by_key(&mut members, |(kind, stack, _)| (*kind, stack.outside_tracker()));
     members.dedup_by(|(kind, stack, blocks), (kept_kind, kept, kept_blocks)| {
         let is_same = kind == kept_kind
             && stack.outside_tracker().starts_with(kept.outside_tracker())
@@ -194,6 +194,6 @@ fn group(
         members.iter().for_each(|block| amount.add(block.record.size()));
         Group { kind, amount, growth: None, stack: stack.clone(), members }
     }));
-    groups.sort_by_key(|group| (group.kind, Reverse(group.bytes()), group.members[0].number));
+    sort_by_key(&mut groups, |group| (group.kind, Reverse(group.bytes()), group.members[0].number));
     groups
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::path::{self, Edge, Member, Site};
 use super::typer::Typer;
+use crate::base::sort_by_key;
 use crate::config::Allowance;
 use crate::graph::{self, Graph, Source};
 use crate::scan::Findings;
@@ -146,7 +147,7 @@ impl Finder<'_> {
             size,
             ..self.describe(&source, allowed, typer)
         }));
-        causes.sort_by_key(|cause| (Reverse(cause.bytes), cause.origin.number));
+        sort_by_key(&mut causes, |cause| (Reverse(cause.bytes), cause.origin.number));
         causes
     }
 
@@ -288,7 +289,7 @@ impl Finder<'_> {
             };
             return edges.into_iter().find(holds).into_iter().collect();
         }
-        edges.sort_by_key(|&edge| (self.graph.source(edge), !typer.is_strong(edge)));
+        sort_by_key(&mut edges, |&edge| (self.graph.source(edge), !typer.is_strong(edge)));
         let strong = Vec::from_iter(edges.iter().copied().filter(|&edge| typer.is_strong(edge)));
         let pair = |&edge: &usize| {
             Some((place(self.graph.source(edge))?, place(self.graph.target(edge))?))
@@ -313,7 +314,7 @@ impl Finder<'_> {
             return found.into_iter().map(|at| edges[at]).collect();
         }
         // If there are many loops, a short one through the user's own blocks explains the cycle best.
-        starts.sort_by_cached_key(|at| (!is_users(*at), rank(at)));
+        sort_by_key(&mut starts, |at| (!is_users(*at), rank(at)));
         let tried =
             starts.iter().take(MAX_LOOPS).take_while(|&&at| is_users(at) == is_users(starts[0]));
         let loops = tried.map(|&start| graph::shortest_loop(&strong_graph, start));
@@ -333,7 +334,7 @@ impl Finder<'_> {
             let stack = self.stack(example).clone();
             Site { blocks, bytes, type_name: path::type_name(typer, example, &stack), stack }
         }));
-        sites.sort_by_key(|site| Reverse(site.bytes));
+        sort_by_key(&mut sites, |site| Reverse(site.bytes));
         sites
     }
 }

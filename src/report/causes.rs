@@ -1,13 +1,12 @@
 //! The format `causes`, and the wording of a cause.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
 use super::Report;
 use super::cause::Cause;
 use super::path::{Edge, PathWriter, Site, site_of};
-use crate::base::{Count, Escaped};
+use crate::base::{Count, Escaped, HashMap};
 use crate::config::Options;
 use crate::symbols::HOW_TO_GET_STACKS;
 
@@ -26,7 +25,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     let (count, bytes_leaked) = (Count(causes.len(), "cause"), Count(bytes, "leaked byte"));
     writeln!(out, "leakhound: {count} of {bytes_leaked} in {}", Count(blocks, "block"))?;
     let shown = options.shown_of(causes.len(), SHOWN);
-    let mut sites = BTreeMap::<_, usize>::new();
+    let mut sites = HashMap::<_, usize>::default();
     causes
         .iter()
         .filter_map(|cause| cause.stack.site())

@@ -1,10 +1,10 @@
 //! Counts what a process has besides its heap: descriptors, threads and mappings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::path;
-use crate::base::{self, Escaped, List};
+use crate::base::{self, Escaped, HashSet, List};
 use crate::stack::StackId;
 use crate::symbols::Stacks;
 use crate::sys::{self, Descriptor, ThreadId, resources};
@@ -12,7 +12,7 @@ use crate::table::GRANULE;
 use crate::thread::{self, MayAllocate};
 use crate::{heap, inspect};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
     Descriptors,
     Threads,
@@ -29,7 +29,7 @@ impl Resource {
 }
 
 /// What is counted together.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Item {
     /// Of one kind.
     Descriptors(String),
@@ -109,7 +109,7 @@ impl Census {
         match item {
             Item::Descriptors(kind) => {
                 let old =
-                    BTreeSet::from_iter(first.descriptors.iter().map(|it| (it.number, &it.target)));
+                    HashSet::from_iter(first.descriptors.iter().map(|it| (it.number, &it.target)));
                 let new = self
                     .descriptors
                     .iter()

@@ -9,7 +9,7 @@ use super::holders::{Holdings, Place};
 use super::live_graph::LiveGraph;
 use super::tasks::{TaskGroup, TaskList, Tasks};
 use super::{Retainer, path, suppressed};
-use crate::base::{Change, Count, Size};
+use crate::base::{Change, Count, HashSet, Size, sort_by_key};
 use crate::config;
 use crate::scan::{Root, ScanError, Snapshot};
 use crate::stack::StackId;
@@ -114,7 +114,7 @@ impl Suspects {
 
     fn blame_holders(&self, live: &mut LiveGraph<'_>) -> Result<Blame, Vec<StackId>> {
         let (snapshot, stacks) =
-            (live.snapshot, BTreeSet::from_iter(self.stacks.iter().map(|it| it.0)));
+            (live.snapshot, HashSet::from_iter(self.stacks.iter().map(|it| it.0)));
         let weights = Vec::from_iter(snapshot.records.iter().map(|record| {
             let is_new = |origin: thread::Origin| {
                 origin.epoch >= self.epoch && origin.thread.is_in_family_of(self.head)
@@ -141,7 +141,7 @@ impl Suspects {
             return Err(excused);
         }
         let mut chosen = Vec::from_iter(by_holder);
-        chosen.sort_by_key(|it| Reverse(it.1));
+        sort_by_key(&mut chosen, |it| Reverse(it.1));
         let chosen = Vec::from_iter(
             chosen.iter().take(MAX_BLAMED).take_while(|it| it.1 >= chosen[0].1 / 50).map(|it| it.0),
         );

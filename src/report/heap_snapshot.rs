@@ -9,6 +9,7 @@ use json_writer::to_json_string;
 use super::live_graph::LiveGraph;
 use super::path;
 use super::typer::Link;
+use crate::base::HashMap;
 use crate::graph::Paths;
 use crate::symbols::{Hold, Stacks};
 
@@ -42,7 +43,7 @@ pub struct HeapSnapshot {
     links: Vec<[u32; 2]>,
     /// Each is JSON already, so that writing does not allocate.
     strings: Vec<String>,
-    string_places: BTreeMap<String, u32>,
+    string_places: HashMap<String, u32>,
 }
 
 impl fmt::Debug for HeapSnapshot {
@@ -74,7 +75,7 @@ impl HeapSnapshot {
 
         let untyped = (0..graph.len()).filter(|&node| live.typer.type_id(node).is_none());
         let stacks = Stacks::resolve(live.may_allocate, untyped.map(|node| live.stack_id(node)));
-        let mut names = BTreeMap::new();
+        let mut names = HashMap::default();
         for (node, record) in live.snapshot.records.iter().enumerate() {
             let name =
                 *names.entry(live.typer.type_id(node).ok_or(record.stack())).or_insert_with(|| {

@@ -1,12 +1,13 @@
 //! What the earlier live reports of a process have seen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::census::{Census, Item};
 use super::holders::{Holdings, LOST, Place};
 use super::timeline::{Point, Timeline};
 use super::{ByStack, Report, Retainer};
+use crate::base::HashSet;
 use crate::graph::Sizes;
 use crate::stack::StackId;
 use crate::trend::{Course, Courses, discount_moves};
@@ -46,13 +47,12 @@ impl History {
         self.timeline.add(point);
         self.described.extend(retainers.iter().rev().map(|it| (it.class, it.clone())));
         let points = self.timeline.points.iter();
-        let classes = BTreeSet::from_iter(points.flat_map(|it| &it.holders).map(|it| it.0));
+        let classes = HashSet::from_iter(points.flat_map(|it| &it.holders).map(|it| it.0));
         self.described.retain(|class, _| classes.contains(class));
     }
 
     pub(super) fn note_stacks(&mut self, now: &ByStack) {
-        self.growth =
-            self.stacks.note(now.iter().map(|(&id, amount)| (id, amount.bytes as i64)).collect());
+        self.growth = self.stacks.note(now.iter().map(|(&id, amount)| (id, amount.bytes as i64)));
         let lost = lost(self.growth.values(), self.growth.values().map(|it| it.since_first).sum());
         discount_moves(self.growth.values_mut(), lost);
     }

@@ -7,6 +7,7 @@ use super::live_graph::LiveGraph;
 use super::path::{self, Edge, Member, Site};
 use super::retainer::Retainer;
 use super::typer::Link;
+use crate::base::{HashMap, sort_by_key};
 use crate::graph::{Holders, Paths};
 use crate::stack::StackId;
 use crate::symbols::Stacks;
@@ -53,8 +54,8 @@ impl Holdings {
         weight: impl Fn(usize) -> usize,
     ) -> Vec<Retainer> {
         let mut contents =
-            BTreeMap::from_iter(chosen.iter().map(|&place| (place, Contents::default())));
-        let mut weights = BTreeMap::<_, usize>::new();
+            HashMap::from_iter(chosen.iter().map(|&place| (place, Contents::default())));
+        let mut weights = HashMap::<_, usize>::default();
         for (node, record) in live.snapshot.records.iter().enumerate() {
             let place = self.holders.place_of(node);
             let Some(all) = contents.get_mut(&place) else { continue };
@@ -69,7 +70,7 @@ impl Holdings {
             let mut parts = Vec::from_iter(
                 contents[&place].parts.iter().map(|(&id, &part)| (weights[&(place, id)], part)),
             );
-            parts.sort_by_key(|&(weight, part)| Reverse((weight, part.bytes)));
+            sort_by_key(&mut parts, |&(weight, part)| Reverse((weight, part.bytes)));
             // Several stacks may turn out to be one line.
             parts.truncate(4 * MAX_SITES);
             (place, place.and_then(|at| self.way_to(live, self.holders.all[at].largest)), parts)
@@ -169,7 +170,7 @@ fn sites(live: &mut LiveGraph<'_>, parts: Vec<(usize, Part)>, stacks: &Stacks) -
             None => sites.push((weight, Site { blocks, bytes, type_name, stack })),
         }
     }
-    sites.sort_by_key(|it| Reverse(it.0));
+    sort_by_key(&mut sites, |it| Reverse(it.0));
     let least = sites.first().map_or(0, |it| it.0 / 50);
     sites
         .into_iter()

@@ -1,9 +1,9 @@
 //! Leaves out the leaks of an interpreter, or of any other host that is not Rust, once it has opened a Rust module.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::base::{Size, notice};
+use crate::base::{HashSet, Size, notice};
 use crate::graph::Graph;
 use crate::scan::{Findings, Status};
 use crate::symbols::Stacks;
@@ -50,7 +50,7 @@ pub fn hide_own_leaks(
     if modules.is_empty() {
         return;
     }
-    let mut ids = BTreeSet::from_iter(leaked().map(|node| blocks[node].record.stack()));
+    let mut ids = HashSet::from_iter(leaked().map(|node| blocks[node].record.stack()));
     let stacks = Stacks::resolve(may_allocate, ids.iter().copied());
     ids.retain(|&id| {
         let frames =

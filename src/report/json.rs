@@ -13,6 +13,7 @@ use json_writer::{JSONArrayWriter, JSONObjectWriter};
 use super::live::{Level, Levels};
 use super::path::Site;
 use super::{Cause, Edge, Group, Kind, Member, NotExamined, Report, Retainer, Subject, TaskGroup};
+use crate::base::sort_by_key;
 use crate::config::{self, Options};
 use crate::symbols::{Frame, Hold, Stack};
 
@@ -28,7 +29,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
         Subject::Growth { .. } => "growth",
     };
     let mut groups = Vec::from_iter(&report.groups);
-    groups.sort_by_key(|group| Reverse(group.growth.unwrap_or(group.bytes())));
+    sort_by_key(&mut groups, |group| Reverse(group.growth.unwrap_or(group.bytes())));
 
     let mut text = String::new();
     let mut object = JSONObjectWriter::new(&mut text);

@@ -14,6 +14,7 @@ use super::path::Site;
 use super::tasks::{NotExamined, TaskGroup, Tasks};
 use super::timeline::Point;
 use super::{Amount, ByStack, Group, Kind, Report, Subject, output};
+use crate::base::sort_by_key;
 use crate::config::{self, Format, Options};
 use crate::scan::{ScanError, Snapshot};
 use crate::stack::{self, StackId};
@@ -122,7 +123,7 @@ impl History {
         census: &Census,
     ) -> Levels {
         let totals = [heap as i64, resident.unwrap_or(0) as i64];
-        let totals = self.totals.note(totals.into_iter().enumerate().collect());
+        let totals = self.totals.note(totals.into_iter().enumerate());
         let heap = Level { now: heap, course: totals.get(&0).copied() };
         let mut items = Vec::from_iter(self.items.note(census.levels.clone()));
         // An inner allocator's mappings grow with the heap, and any mapping may come once.
@@ -131,7 +132,7 @@ impl History {
             Resource::Mappings => course.keeps_rising() && course.since_first >= least_mapped,
             _ => course.has_grown(),
         });
-        items.sort_by_key(|(item, course)| (item.resource(), Reverse(*course)));
+        sort_by_key(&mut items, |(item, course)| (item.resource(), Reverse(*course)));
         let largest = items
             .chunk_by(|a, b| a.0.resource() == b.0.resource())
             .flat_map(|alike| alike.iter().take(2));
@@ -163,9 +164,9 @@ impl History {
             let bytes = course.map_or(amount.bytes, |it| it.since_last.max(0) as usize);
             (bytes != 0).then_some((id, amount, bytes))
         }));
-        grown.sort_by_key(|&(.., bytes)| Reverse(bytes));
+        sort_by_key(&mut grown, |&(.., bytes)| Reverse(bytes));
         all.retain(|(course, ..)| course.is_none_or(|it| it.has_grown()));
-        all.sort_by_key(|&(course, amount, _)| Reverse((course, amount.bytes)));
+        sort_by_key(&mut all, |&(course, amount, _)| Reverse((course, amount.bytes)));
 
         let (groups, sites) = match options.live_format() {
             Format::Causes if wants_sites => (0, limit(options, 2 * SHOWN)),
@@ -229,7 +230,7 @@ impl Report {
                 .into_iter()
                 .map(|(id, amount)| Group::live(amount, stacks.get(id)))
                 .collect();
-            report.groups.sort_by_key(|group| Reverse(group.bytes()));
+            sort_by_key(&mut report.groups, |group| Reverse(group.bytes()));
             Ok(())
         });
         outcome.map_or_else(|error| Self::incomplete(Subject::Held, error), |()| report)
@@ -265,7 +266,7 @@ impl Report {
             all = history.note_holders(&holdings, records.iter().map(|it| it.size()).sum());
             let counts = history
                 .tasks
-                .note(self.tasks.groups.iter().map(|it| (it.kind(), it.count() as i64)).collect());
+                .note(self.tasks.groups.iter().map(|it| (it.kind(), it.count() as i64)));
             self.tasks.groups.iter_mut().for_each(|it| it.course = counts.get(&it.kind()).copied());
             point.tasks = self.tasks.gap.is_none().then_some(live.tasks.all.len());
             point.note_holders(&holdings, &mut all);
@@ -274,7 +275,7 @@ impl Report {
         all.retain(|&(_, bytes, course): &(_, _, Option<Course>)| {
             bytes != 0 && course.is_none_or(|it| it.has_grown())
         });
-        all.sort_by_key(|&(_, bytes, course)| Reverse((course, bytes)));
+        sort_by_key(&mut all, |&(_, bytes, course)| Reverse((course, bytes)));
         all.truncate(limit(config::options(), KEPT));
         // In a report of growth, the lines that matter are those whose blocks have grown.
         let weight = |node: usize| match growth.get(&records[node].stack()) {

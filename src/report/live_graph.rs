@@ -1,13 +1,12 @@
 //! Makes sense of a snapshot: names its roots, types its blocks, and finds their holders.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::path;
 use super::tasks::Tasks;
 use super::typer::{Link, Typer};
-use crate::base::can_allocate;
+use crate::base::{HashMap, HashSet, can_allocate, sort_by_key};
 use crate::config;
 use crate::graph::{Dominators, Graph, Holders, Kinship, Paths, Step, Trust};
 use crate::scan::{Root, ScanError, Snapshot};
@@ -113,21 +112,21 @@ impl<'a> LiveGraph<'a> {
             .roots
             .iter()
             .flat_map(|it| snapshot.pointers_before(it.0, it.1).iter().rev().take(MAX_POINTERS));
-        let frames = BTreeSet::from_iter(frames.chain(sources.map(|it| it.source.0)));
+        let frames = HashSet::from_iter(frames.chain(sources.map(|it| it.source.0)));
         let stacks = Stacks::resolve(may_allocate, frames.into_iter().map(stack_of));
-        let mut threads = BTreeMap::new();
+        let mut threads = HashMap::default();
         let mut thread_name = |serial| {
             let name = || {
                 snapshot.ranges.name_of_thread(serial).map_or(format!("T{serial}"), str::to_owned)
             };
             threads.entry(serial).or_insert_with(name).clone()
         };
-        let mut places = BTreeMap::new();
+        let mut places = HashMap::default();
         let function_of = |root: &Root| stacks.get(stack_of(frame_of(root)?)).innermost_function();
         let users =
             snapshot.roots.iter().filter_map(|it| function_of(&it.0)).filter(|it| it.is_users());
         let mut users_crates =
-            BTreeSet::from_iter(users.filter_map(|it| Some(it.crate_name()?.to_owned())));
+            HashSet::from_iter(users.filter_map(|it| Some(it.crate_name()?.to_owned())));
         users_crates.insert(symbols::program_name().0.replace('-', "_"));
         let is_users = |root: &Root| function_of(root).is_some_and(Frame::is_users);
         for (&(root, address, target), variable) in snapshot.roots.iter().zip(variables) {
@@ -184,7 +183,7 @@ impl<'a> LiveGraph<'a> {
                 this.roots.push(NamedRoot { name, link, target, is_variable, owner });
             }
         }
-        this.roots.sort_by_key(|root| {
+        sort_by_key(&mut this.roots, |root| {
             // A variable keeps a copy of what has been moved out of it, mostly into some struct's field.
             let depth = root.link.field.as_ref().map(|it| it.matches('.').count().min(1));
             (!root.is_variable, root.link.hold, root.owner, Reverse(depth))
@@ -222,7 +221,7 @@ impl<'a> LiveGraph<'a> {
             self.may_allocate,
             self.tasks.all.keys().map(|&node| self.stack_id(node)),
         );
-        let (mut names, mut roots) = (BTreeMap::new(), Vec::new());
+        let (mut names, mut roots) = (HashMap::default(), Vec::new());
         for (&target, task) in &self.tasks.all {
             let &mut (name, owner) =
                 names.entry(self.stack_id(target)).or_insert_with_key(|&stack| {
@@ -273,7 +272,7 @@ impl<'a> LiveGraph<'a> {
         let dominators = Dominators::new(self.graph, &roots, follows);
 
         // A class is made of names, since those are the same in the next report.
-        let mut types = BTreeMap::new();
+        let mut types = HashMap::default();
         for node in 0..self.graph.len() {
             let Some(id) = self.typer.type_id(node) else { continue };
             types.entry(id).or_insert_with(|| hash(self.typer.type_of(node).map(|it| &it.name)));

@@ -8,7 +8,7 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::journal;
-use crate::base::Escaped;
+use crate::base::{Escaped, HashMap, HashSet};
 use crate::config::{self, Options, Pattern};
 use crate::graph::Graph;
 use crate::scan::{Found, ScanError, Status};
@@ -26,7 +26,7 @@ pub struct UsedRule {
 }
 
 /// For each stack that has been tried, the first rule that matches it. Names are slow to look up.
-static DECIDED: Lazy<Mutex<BTreeMap<StackId, Option<usize>>>> = Lazy::new(Mutex::default);
+static DECIDED: Lazy<Mutex<HashMap<StackId, Option<usize>>>> = Lazy::new(Mutex::default);
 /// A fork may have left behind the thread that holds the lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -77,7 +77,7 @@ pub fn matched(
 /// The rules that no report of this process has used.
 pub fn unused_rules() -> Vec<String> {
     let Some(decided) = DECIDED.try_lock_for(LOCK_TIMEOUT) else { return Vec::new() };
-    let used = BTreeSet::from_iter(decided.values().flatten());
+    let used = HashSet::from_iter(decided.values().flatten());
     let unused = config::rules().iter().enumerate().filter(|(at, _)| !used.contains(at));
     unused.map(|(_, rule)| format!("leak:{}", rule.text())).collect()
 }

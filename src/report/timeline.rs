@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::holders::{Holdings, LOST, Place};
+use crate::base::sort_by_key;
 use crate::trend::Course;
 
 const MAX_HOLDERS: usize = 24;
@@ -31,7 +32,7 @@ impl Point {
     ) {
         let class = |place: Place| place.map_or(LOST, |at| holdings.holders.all[at].class);
         for by_growth in [false, true] {
-            all.sort_by_key(|&(_, bytes, course)| Reverse((course.filter(|_| by_growth), bytes)));
+            sort_by_key(all, |&(_, bytes, course)| Reverse((course.filter(|_| by_growth), bytes)));
             self.holders.extend(all.iter().take(MAX_HOLDERS).map(|it| (class(it.0), it.1)));
         }
     }

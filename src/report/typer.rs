@@ -1,10 +1,11 @@
 //! Gives the blocks of a graph their types, and its edges their fields.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
+use crate::base::HashMap;
 use crate::graph::Graph;
 use crate::scan::Pointers;
 use crate::stack::{self, StackId};
@@ -12,7 +13,7 @@ use crate::symbols::{BlockType, BlockTypeId, Field, Hold, InUse, Types, Variable
 use crate::table::Record;
 
 /// What is known of a pointer.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
 pub struct Link {
     pub field: Option<Arc<str>>,
     pub hold: Hold,
@@ -45,9 +46,9 @@ pub struct Typer<'a> {
     /// For each edge, a place in `links`. The first stands for an unknown one.
     edges: Vec<u32>,
     pub links: Vec<Link>,
-    link_places: BTreeMap<Link, u32>,
-    by_stack: BTreeMap<StackId, Option<BlockTypeId>>,
-    in_use: BTreeMap<usize, InUse>,
+    link_places: HashMap<Link, u32>,
+    by_stack: HashMap<StackId, Option<BlockTypeId>>,
+    in_use: HashMap<usize, InUse>,
 }
 
 impl<'a> Typer<'a> {
@@ -66,9 +67,9 @@ impl<'a> Typer<'a> {
             nodes: vec![State::default(); graph.len()],
             edges: vec![0; graph.edge_count()],
             links: vec![Link::default()],
-            link_places: BTreeMap::new(),
-            by_stack: BTreeMap::new(),
-            in_use: BTreeMap::new(),
+            link_places: HashMap::default(),
+            by_stack: HashMap::default(),
+            in_use: HashMap::default(),
         }
     }
 

@@ -18,7 +18,7 @@ use super::oneshot::Oneshot;
 use super::owner::{self, Owner};
 use super::stack::Symbols;
 use super::{Frame, Stack, doc_test, program_name};
-use crate::base::{can_allocate, notice};
+use crate::base::{HashMap, HashSet, can_allocate, notice};
 use crate::stack::{self, StackId};
 use crate::thread::{self, MayAllocate};
 use crate::{config, sys};
@@ -42,10 +42,10 @@ pub fn note_fork() {
 #[derive(Default)]
 struct Cache {
     /// Paths and names, which many frames share.
-    texts: BTreeSet<Arc<str>>,
-    owners: BTreeMap<Arc<str>, Owner>,
+    texts: HashSet<Arc<str>>,
+    owners: HashMap<Arc<str>, Owner>,
     /// Each module's functions, in order of offset.
-    functions: BTreeMap<Arc<str>, Vec<(u64, &'static str)>>,
+    functions: HashMap<Arc<str>, Vec<(u64, &'static str)>>,
     /// Only code that is never unloaded is remembered.
     named: Symbols,
 }
@@ -65,7 +65,7 @@ impl Stacks {
             unique.iter().map(|&id| stack::frames_of(id)).filter(|stack| !stack.is_empty()),
         );
         let named = if stacks.is_empty() {
-            Some(Symbols::new())
+            Some(Symbols::default())
         } else {
             look_up_in_time(may_allocate, stacks.clone())
         };
@@ -76,7 +76,7 @@ impl Stacks {
                     "stacks have no names, for want of a thread, of memory, or of the lock of `backtrace`"
                 ));
             }
-            let mut bare = Symbols::new();
+            let mut bare = Symbols::default();
             for &address in stacks.iter().copied().flatten() {
                 let frame = || vec![Frame { address: address - 1, ..Frame::default() }];
                 bare.entry(address).or_insert_with(frame);
@@ -167,7 +167,7 @@ fn look_up_in_time(may_allocate: &MayAllocate, stacks: Vec<&'static [usize]>) ->
 
 fn look_up(stacks: &[&[usize]]) -> Symbols {
     let mut cache = CACHE.lock();
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::default();
     for &address in stacks.iter().copied().flatten() {
         symbols.entry(address).or_insert_with(|| {
             cache.named.get(&address).cloned().unwrap_or_else(|| {
@@ -183,7 +183,7 @@ fn look_up(stacks: &[&[usize]]) -> Symbols {
     // Below the boundary is the C library, whose debug information can be slow to read, and large.
     let wants_runtime =
         config::options().full_stacks || config::rules().iter().any(|it| it.site().is_none());
-    let mut named = BTreeSet::new();
+    let mut named = HashSet::default();
     let mut name_all = || {
         IS_WORKING.store(true, Relaxed);
         for stack in stacks {

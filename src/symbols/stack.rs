@@ -1,6 +1,5 @@
 //! A resolved stack, and which of its frames are worth showing.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -8,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 use super::Frame;
 use super::owner::Owner;
 use super::types::{first_argument, shorten};
+use crate::base::HashMap;
 use crate::{config, thread};
 
 /// For each return address, a frame for each call that was inlined there.
-pub type Symbols = BTreeMap<usize, Vec<Frame>>;
+pub type Symbols = HashMap<usize, Vec<Frame>>;
 
 /// A resolved stack, innermost frame first. A report may have millions, so each only refers to the
 /// frames that they all share, and does no work until it is shown.
@@ -90,7 +90,7 @@ impl Stack {
 
     /// The return addresses that follow the tracker's own.
     pub fn outside_tracker(&self) -> &'static [usize] {
-        let is_own = |at: &&usize| self.symbols[at].last().is_some_and(Frame::is_tracker);
+        let is_own = |at: &&usize| self.symbols[*at].last().is_some_and(Frame::is_tracker);
         &self.addresses[self.addresses.iter().take_while(is_own).count()..]
     }
 

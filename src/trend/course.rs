@@ -1,6 +1,9 @@
 //! How a level has gone from one live report to the next.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use crate::base::{HashMap, sort_by_key};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Course {
@@ -45,7 +48,7 @@ impl Course {
 }
 
 /// The courses of some levels, of which a missing one is 0.
-pub struct Courses<K>(Option<BTreeMap<K, (i64, Course)>>);
+pub struct Courses<K>(Option<HashMap<K, (i64, Course)>>);
 
 impl<K> Default for Courses<K> {
     fn default() -> Self {
@@ -53,24 +56,24 @@ impl<K> Default for Courses<K> {
     }
 }
 
-impl<K: Ord + Clone> Courses<K> {
+impl<K: Ord + Hash + Clone> Courses<K> {
     /// Notes the levels of one report. The first gives no courses.
-    pub fn note(&mut self, mut levels: BTreeMap<K, i64>) -> BTreeMap<K, Course> {
+    pub fn note(&mut self, levels: impl IntoIterator<Item = (K, i64)>) -> BTreeMap<K, Course> {
+        let (mut levels, mut courses) = (HashMap::from_iter(levels), BTreeMap::new());
         let Some(known) = &mut self.0 else {
-            self.0 = Some(
-                levels.into_iter().map(|(key, level)| (key, (level, Course::default()))).collect(),
-            );
-            return BTreeMap::new();
+            let first = |(key, level)| (key, (level, Course::default()));
+            self.0 = Some(levels.into_iter().map(first).collect());
+            return courses;
         };
         // A long run may see ever new keys, so those that are gone and never counted are forgotten.
         known.retain(|key, (first, _)| *first != 0 || levels.contains_key(key));
         known.keys().for_each(|key| _ = levels.entry(key.clone()).or_default());
-        let follow = |(key, level): (K, i64)| {
+        for (key, level) in levels {
             let (first, course) = known.entry(key.clone()).or_default();
             *course = course.then(level - *first, level - *first - course.since_first);
-            (key, *course)
-        };
-        levels.into_iter().map(follow).collect()
+            courses.insert(key, *course);
+        }
+        courses
     }
 }
 
@@ -82,7 +85,7 @@ impl<K: Ord + Clone> Courses<K> {
 pub fn discount_moves<'a>(courses: impl IntoIterator<Item = &'a mut Course>, mut lost: i64) {
     let mut courses =
         Vec::from_iter(courses.into_iter().filter(|it| it.has_grown() && it.rises < 3));
-    courses.sort_by_key(|it| (it.rises, it.since_first.abs_diff(lost)));
+    sort_by_key(&mut courses, |it| (it.rises, it.since_first.abs_diff(lost)));
     for course in courses {
         // A small loss elsewhere is no sign that this one has come from there.
         let moved = if 2 * lost >= course.since_first { course.since_first.min(lost) } else { 0 };
@@ -97,11 +100,7 @@ mod tests {
 
     fn course(levels: &[i64]) -> Course {
         let mut courses = Courses::default();
-        levels
-            .iter()
-            .filter_map(|&level| courses.note([((), level)].into()).remove(&()))
-            .last()
-            .unwrap()
+        levels.iter().filter_map(|&level| courses.note([((), level)]).remove(&())).last().unwrap()
     }
 
     #[test]

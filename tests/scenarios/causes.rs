@@ -133,11 +133,15 @@ fn one_fault_is_one_cause_however_many_ways_lead_to_it() {
 }
 
 fn a_hash_table_from_a_dependency_is_no_site() {
+    // A build for Windows is made on Linux, so its paths are not under Wine's working folder.
+    let folder = if cfg!(windows) { r"\S*" } else { "" };
     run_with("format=causes", || {
         on_a_thread(|| {
             std::mem::forget(black_box(hashbrown::HashTable::<u64>::with_capacity(100)))
         });
     })
-    .says(r"\) from scenarios::causes::a_hash_table\S* at tests.scenarios.causes.rs:\d+$")
+    .says(&format!(
+        r"\) from scenarios::causes::a_hash_table\S* at {folder}tests.scenarios.causes.rs:\d+$"
+    ))
     .exits(23);
 }

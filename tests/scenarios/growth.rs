@@ -60,6 +60,7 @@ fn live_reports(options: &str, program: fn()) -> Vec<String> {
 }
 
 pub const TESTS: &[Test] = &[
+    test!(a_check_of_a_round_that_frees_all_stops_early),
     test!(a_checkpoint_tells_before_from_after_across_threads),
     test!(statistics_are_exact_on_one_thread_and_print_as_the_crts),
     test!(each_live_report_names_what_grew),
@@ -292,4 +293,14 @@ fn bad_live_options_are_refused_by_name() {
     run_with("format=pprof", || {})
         .says("'pprof' for option 'format'.*cargo feature `profile`")
         .exits(23);
+}
+
+/// It runs alone, since a check looks for longer while a neighbour's mappings or descriptors rise.
+fn a_check_of_a_round_that_frees_all_stops_early() {
+    run_with(QUIET, || {
+        let report = leakhound::GrowthCheck::new().run(|| drop(black_box(vec![1_u8; 1000])));
+        report.assert_flat();
+        assert!(report.incomplete_reason().is_none() && report.rounds() < 2000, "{report}");
+    })
+    .exits(0);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Task, Tasks};
-use crate::base::{Count, Escaped, Size};
+use crate::base::{Count, Escaped, Size, sort_by_key};
 use crate::report::live_graph::LiveGraph;
 use crate::report::path::describe;
 use crate::scan::ScanError;
@@ -112,7 +112,7 @@ impl Tasks {
             (group.count, group.bytes) = (group.count + count, group.bytes + bytes);
         }
         let mut groups = Vec::from_iter(groups.into_values());
-        groups.sort_by_key(|it| Reverse((it.is_stuck, it.count)));
+        sort_by_key(&mut groups, |it| Reverse((it.is_stuck, it.count)));
         TaskList { groups, gap: live.tasks.gap }
     }
 }

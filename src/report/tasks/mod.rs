@@ -13,6 +13,7 @@ pub use group::{NotExamined, TaskGroup, TaskList};
 use wakers::Wakers;
 
 use super::typer::Typer;
+use crate::base::HashMap;
 use crate::graph::{Graph, Waiter, never_woken};
 use crate::scan::Snapshot;
 use crate::stack;
@@ -114,7 +115,7 @@ impl Tasks {
         };
         let (heap, mut this) = (Heap { snapshot, graph }, Self::default());
         let mut wakers = Wakers::new(&heap);
-        let (mut layouts, mut others) = (BTreeMap::new(), BTreeMap::new());
+        let (mut layouts, mut others) = (HashMap::default(), HashMap::default());
         let (mut waiters, mut active, mut links) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
         for (node, id) in type_ids.into_iter().enumerate() {
             let mut is_task = |types: &mut Types, id| {

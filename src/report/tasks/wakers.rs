@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Heap, RUNTIMES, Runtime, WORD};
+use crate::base::HashMap;
 use crate::graph::Waiter;
 use crate::scan::Peek;
 use crate::symbols::{Blocks, Types};
@@ -15,12 +16,12 @@ pub struct Wakers<'a> {
     heap: &'a Heap<'a>,
     peek: Option<Peek>,
     /// Whether each word that has been asked about is a waker's vtable.
-    vtables: BTreeMap<u64, bool>,
+    vtables: HashMap<u64, bool>,
 }
 
 impl<'a> Wakers<'a> {
     pub(super) fn new(heap: &'a Heap<'a>) -> Self {
-        Self { heap, peek: Peek::new(), vtables: BTreeMap::new() }
+        Self { heap, peek: Peek::new(), vtables: HashMap::default() }
     }
 
     /// Whether `word` points at a table that starts with such a function. Tables never change.

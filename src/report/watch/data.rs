@@ -1,10 +1,10 @@
 //! What a page shows of a watched run, as JSON. Its size is bounded, however long the run was.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
+use crate::base::{HashMap, sort_by_key};
 use crate::report::Retainer;
 use crate::report::history::History;
 use crate::report::json::{write_list, write_retainer};
@@ -43,7 +43,7 @@ pub fn write(may_allocate: &MayAllocate, history: &History, summary: &str) -> St
         // What has grown comes first, unless it is too small to see beside what was there from the start.
         last.unwrap_or(0).saturating_sub(first.unwrap_or(0)) + highest.unwrap_or(0) / 64
     };
-    holders.sort_by_cached_key(|it| Reverse(weight(it)));
+    sort_by_key(&mut holders, |it| Reverse(weight(it)));
     let least = holders.first().map_or(0, |it| weight(it) / 1000);
     holders.retain(|it| weight(it) > least);
     write_list(object.array("holders"), holders.into_iter().take(MAX_HOLDERS), |object, holder| {
@@ -74,11 +74,11 @@ fn write_flames(
     all: impl Iterator<Item = (StackId, usize)>,
 ) {
     let mut all = Vec::from_iter(all.filter(|it| it.1 != 0));
-    all.sort_by_key(|it| Reverse(it.1));
+    sort_by_key(&mut all, |it| Reverse(it.1));
     let largest = &all[..all.len().min(MAX_STACKS)];
     let stacks = Stacks::resolve(may_allocate, largest.iter().map(|it| it.0));
     let (mut places, mut names, mut name_bytes, mut rows) =
-        (BTreeMap::new(), Vec::new(), 0, Vec::new());
+        (HashMap::default(), Vec::new(), 0, Vec::new());
     for &(id, bytes) in largest {
         let mut row = vec![bytes as u64];
         let mut frames = stacks.get(id).outside_std_onwards();

@@ -1,7 +1,6 @@
 //! The levels that a growth check reads.
 
-use std::collections::BTreeMap;
-
+use crate::base::HashMap;
 use crate::heap::Ledger;
 use crate::report::{Census, Item, Resource};
 use crate::scan::ScanError;
@@ -19,7 +18,7 @@ pub struct Gauges {
     /// For each resource, by place in `items`.
     pub others: [Sum<usize>; 3],
     pub items: Vec<Item>,
-    places: BTreeMap<Item, usize>,
+    places: HashMap<Item, usize>,
     pub first: Census,
     pub last: Census,
     /// The most descriptors that the process may have.
@@ -37,7 +36,7 @@ impl Gauges {
             heap: Sum::default(),
             others: Default::default(),
             items: Vec::new(),
-            places: BTreeMap::new(),
+            places: HashMap::default(),
             first,
             last,
             descriptor_limit: resources::descriptor_limit().unwrap_or(usize::MAX),

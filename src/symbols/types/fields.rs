@@ -1,11 +1,11 @@
 //! Finds the field at some offset in a block, and what a pointer there says of its target.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::block::{BlockTypeId, Content, InUse, name_of_one};
 use super::layout::{Member, Shape, Type};
 use super::{Id, Types};
+use crate::base::HashMap;
 
 /// These bound the search in a type that contains itself, or that has very many variants.
 const MAX_DEPTH: usize = 64;
@@ -17,7 +17,7 @@ const WORD: usize = size_of::<usize>();
 pub type Contents<'a> = &'a mut dyn FnMut(usize, usize) -> Option<u64>;
 
 /// Whether a pointer keeps its target's value.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug, Default)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug, Default, Hash)]
 pub enum Hold {
     #[default]
     Strong,
@@ -41,7 +41,7 @@ pub(super) enum Question {
 /// A search that has been made, as a tree of its questions. There may be ten million pointers, and few
 /// kinds of them.
 pub(super) enum Searched {
-    Asks(Question, BTreeMap<Option<u64>, Searched>),
+    Asks(Question, HashMap<Option<u64>, Searched>),
     Found(Arc<[Field]>),
 }
 
@@ -189,7 +189,7 @@ impl Types {
         let node = |at: usize| {
             asked.get(at).map_or_else(
                 || Searched::Found(found.clone()),
-                |it| Searched::Asks(it.0, BTreeMap::new()),
+                |it| Searched::Asks(it.0, HashMap::default()),
             )
         };
         let mut searched = self.searches.entry((of, offset)).or_insert_with(|| node(0));

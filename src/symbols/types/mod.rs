@@ -14,7 +14,6 @@ mod short_name;
 mod values;
 mod variables;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +28,7 @@ pub use short_name::{first_argument, shorten};
 pub use values::Value;
 pub use variables::Variable;
 
-use crate::base::can_allocate;
+use crate::base::{HashMap, can_allocate};
 use crate::sys::{self, Image};
 use crate::thread::MayAllocate;
 
@@ -41,7 +40,7 @@ const ROOM: usize = 64 << 20;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An entry of some module's debug information.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Id {
     module: usize,
     offset: Offset,
@@ -99,21 +98,23 @@ impl Module {
     }
 }
 
+type Local = (dwarf::Entry, location::Location);
+
 #[derive(Default)]
 pub struct Types {
     modules: Vec<Module>,
-    module_by_path: BTreeMap<String, Option<usize>>,
+    module_by_path: HashMap<String, Option<usize>>,
     /// For each page that has been asked about in this report: its module, and its address there.
-    pages: BTreeMap<usize, Option<(usize, u64)>>,
-    types: BTreeMap<Id, Arc<Type>>,
+    pages: HashMap<usize, Option<(usize, u64)>>,
+    types: HashMap<Id, Arc<Type>>,
     block_types: Vec<BlockType>,
-    block_type_ids: BTreeMap<(String, block::Content), BlockTypeId>,
-    searches: BTreeMap<(BlockTypeId, usize), fields::Searched>,
-    calls: BTreeMap<(usize, u64), Arc<[allocation::Call]>>,
-    locals: BTreeMap<(usize, u64), Arc<[(dwarf::Entry, location::Location)]>>,
-    ways_on: BTreeMap<Id, futures::WayOn>,
-    functions_named: BTreeMap<&'static str, bool>,
-    variable_types: BTreeMap<(usize, u64, bool), Option<Id>>,
+    block_type_ids: HashMap<(String, block::Content), BlockTypeId>,
+    searches: HashMap<(BlockTypeId, usize), fields::Searched>,
+    calls: HashMap<(usize, u64), Arc<[allocation::Call]>>,
+    locals: HashMap<(usize, u64), Arc<[Local]>>,
+    ways_on: HashMap<Id, futures::WayOn>,
+    functions_named: HashMap<&'static str, bool>,
+    variable_types: HashMap<(usize, u64, bool), Option<Id>>,
 }
 
 impl Types {
