@@ -68,7 +68,9 @@ fn judge(roots: Option<RootFrame>) -> Verdict {
         thread::on_new_stack(|| thread::internally(|_| _ = heap::check_all()));
     }
     let (has_leaks, gap) = match is_wanted {
-        true => Query::Exit.answer(roots, |report: Report| (report.has_leaks(), report.error())),
+        true => {
+            Query::Exit.answer(roots, &mut |report: Report| (report.has_leaks(), report.error()))
+        }
         false => (false, Some(ScanError::TurnedOff)),
     };
     let finished = thread::on_new_stack(|| thread::internally(|it| finish(it, gap)));

@@ -31,16 +31,19 @@ pub enum Query {
 impl Query {
     /// `roots` is where the current thread's own roots start. With none, all of its stack counts.
     pub fn report(self, roots: Option<RootFrame>) -> Report {
-        self.answer(roots, |report| report)
+        // Unoptimised, each frame that returned a report would have copies of it.
+        let mut report = Report::empty(self.subject());
+        self.answer(roots, &mut |made| report = made);
+        report
     }
 
     /// The same, but only what `then` makes of the report comes back to the program's small stack.
-    pub fn answer<T>(self, roots: Option<RootFrame>, then: fn(Report) -> T) -> T {
+    pub fn answer<T>(self, roots: Option<RootFrame>, then: &mut dyn FnMut(Report) -> T) -> T {
         thread::on_new_stack(|| then(self.make_report(roots))).unwrap_or_else(|| self.give_up(then))
     }
 
     #[inline(never)]
-    fn give_up<T>(&self, then: fn(Report) -> T) -> T {
+    fn give_up<T>(&self, then: &mut dyn FnMut(Report) -> T) -> T {
         let error = if TABLE.has_untracked_blocks() {
             ScanError::UntrackedBlocks
         } else {

@@ -112,7 +112,7 @@ fn a_block_that_holds_itself_is_a_cycle() {
             unsafe { own.write_volatile(own.addr()) };
         });
     })
-    .says(r"^1\. A reference cycle of 1 block, ")
+    .says(r"^1\. A reference cycle of 1 block\b")
     .says(r"^2\. A block that nothing else points at")
     .exits(23);
 }

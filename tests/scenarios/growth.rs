@@ -70,7 +70,7 @@ pub const TESTS: &[Test] = &[
     test!(a_live_report_names_the_holder_that_grows, Scan),
     test!(a_local_that_grows_is_not_taken_for_a_larger_one_of_its_type, Scan),
     test!(a_live_report_counts_what_is_lost, Scan),
-    test!(a_live_report_names_descriptors_and_threads, Native),
+    test!(a_live_report_names_descriptors_and_threads, Scan, Native),
     test!(a_watch_ends_with_what_still_rises_and_what_has_levelled_off, Scan),
     test!(a_rule_excuses_growth_and_a_check_with_no_records_has_no_verdict),
     test!(live_reports_shift_no_number),
@@ -219,7 +219,11 @@ fn a_live_report_names_descriptors_and_threads() {
     let reports = live_reports("report_interval=0.3 format=causes", || {
         until_reports(3, || {
             std::mem::forget(std::fs::File::open("/dev/null").unwrap());
-            thread::spawn(|| sleep_for_ever());
+            // The tracker learns of a thread from an allocation, and an old std makes none to start one.
+            thread::spawn(|| {
+                drop(black_box(Box::new(0)));
+                sleep_for_ever()
+            });
             thread::sleep(Duration::from_millis(40));
         });
     });

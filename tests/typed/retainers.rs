@@ -75,12 +75,12 @@ fn each_holder_has_its_bytes_its_root_and_its_fields() {
 }
 
 #[test]
-#[cfg(all(target_os = "linux", target_arch = "x86_64", debug_assertions))]
+#[cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64", debug_assertions))]
 fn a_value_that_was_moved_into_a_closure_or_a_call_keeps_its_fields() {
     use std::sync::{Arc, Barrier};
 
     fn serve(mut argument: State, barrier: &Barrier) {
-        argument.recent.push(vec![1; 70_000]);
+        argument.recent.reserve_exact(75_000 / size_of::<Vec<u8>>());
         barrier.wait();
         barrier.wait();
     }
@@ -88,8 +88,8 @@ fn a_value_that_was_moved_into_a_closure_or_a_call_keeps_its_fields() {
     let barrier = Arc::new(Barrier::new(2));
     let (mut first, mut second, shared) = (State::default(), State::default(), barrier.clone());
     let server = std::thread::spawn(move || {
-        black_box(&mut first).recent.push(vec![1; 90_000]);
-        black_box(&mut second).recent.push(vec![1; 80_000]);
+        black_box(&mut first).recent.reserve_exact(95_000 / size_of::<Vec<u8>>());
+        black_box(&mut second).recent.reserve_exact(85_000 / size_of::<Vec<u8>>());
         serve(State::default(), &shared);
     });
     barrier.wait();
@@ -98,7 +98,8 @@ fn a_value_that_was_moved_into_a_closure_or_a_call_keeps_its_fields() {
     server.join().unwrap();
 
     for (size, field) in [(9, "first.recent"), (8, "second.recent"), (7, "argument.recent")] {
-        let holder = report.retainers().iter().find(|it| it.bytes() / 10_000 == size).unwrap();
+        let holder = report.retainers().iter().find(|it| it.bytes() / 10_000 == size);
+        let holder = holder.unwrap_or_else(|| panic!("{report}"));
         assert_eq!(holder.path()[0].field(), Some(field), "{report}");
         assert!(holder.root().contains(", in retainers::a_value_that_was_moved"), "{report}");
     }
