@@ -150,7 +150,9 @@ impl Arguments {
                     .with_context(|| format!("cannot write --baseline {path:?}"))?;
                 options += " write_baseline=1";
             } else {
-                path.metadata().with_context(|| format!("cannot read --{name} {path:?}"))?;
+                let hint = if name == "baseline" { ", which --write-baseline makes" } else { "" };
+                path.metadata()
+                    .with_context(|| format!("cannot read the {name} {path:?}{hint}"))?;
             }
             options += &setting(name, &whole.to_string_lossy())?;
         }

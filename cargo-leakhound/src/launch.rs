@@ -49,6 +49,7 @@ pub struct Line {
     pub known: Vec<String>,
     pub heap_error: Option<String>,
     pub failure: Option<String>,
+    pub max_leaks: Option<usize>,
     pub watch: Option<Value>,
 }
 

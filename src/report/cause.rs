@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::path::{self, Edge, Member, Site};
 use super::typer::Typer;
-use crate::base::sort_by_key;
+use crate::base::{HashMap, HashSet, sort_by_key};
 use crate::config::Allowance;
 use crate::graph::{self, Graph, Source};
 use crate::scan::Findings;
@@ -58,6 +58,8 @@ pub struct Cause {
     pub(super) blocks: usize,
     /// How much of that the baseline allows.
     pub(super) allowed: Allowance,
+    /// How many other causes of its report its rule would hide.
+    pub(super) also_hides: usize,
 }
 
 impl Cause {
@@ -121,7 +123,7 @@ impl Cause {
     /// none if that function has no exact name.
     #[must_use]
     pub fn suppression(&self) -> Option<String> {
-        Some(format!("leak:@{}", self.stack.site()?))
+        Some(format!("leak:@{}", self.stack.site_for_a_rule()?))
     }
 }
 
@@ -148,6 +150,19 @@ impl Finder<'_> {
             ..self.describe(&source, allowed, typer)
         }));
         sort_by_key(&mut causes, |cause| (Reverse(cause.bytes), cause.origin.number));
+        // A rule for any block of a cycle hides all of it.
+        let mut causes_at = HashMap::<String, usize>::default();
+        for cause in &causes {
+            let stacks = cause.members.iter().map(|it| &it.stack);
+            let stacks = stacks.chain(cause.other_members.iter().map(|it| &it.stack));
+            for site in HashSet::from_iter(stacks.filter_map(|it| it.site())) {
+                *causes_at.entry_ref(site).or_default() += 1;
+            }
+        }
+        for cause in &mut causes {
+            let count = cause.stack.site_for_a_rule().and_then(|site| causes_at.get(site));
+            cause.also_hides = count.map_or(0, |count| count - 1);
+        }
         causes
     }
 
@@ -253,6 +268,7 @@ impl Finder<'_> {
             })),
             omitted,
             allowed,
+            also_hides: 0,
             other_members,
             owned: self.sites(source.owned.iter().copied(), typer),
             bytes: source.members.iter().chain(&source.owned).map(|&node| self.size(node)).sum(),

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use super::Report;
 use super::cause::Cause;
 use super::path::{Edge, PathWriter, Site, site_of};
-use crate::base::{Count, Escaped, HashMap};
-use crate::config::Options;
+use crate::base::{Count, Escaped};
+use crate::config::{self, Options};
 use crate::symbols::HOW_TO_GET_STACKS;
 
 /// How many causes are shown, unless `max_leaks` says.
@@ -25,21 +25,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     let (count, bytes_leaked) = (Count(causes.len(), "cause"), Count(bytes, "leaked byte"));
     writeln!(out, "leakhound: {count} of {bytes_leaked} in {}", Count(blocks, "block"))?;
     let shown = options.shown_of(causes.len(), SHOWN);
-    let mut sites = HashMap::<_, usize>::default();
-    causes
-        .iter()
-        .filter_map(|cause| cause.stack.site())
-        .for_each(|site| *sites.entry(site).or_default() += 1);
-    for (place, cause) in (1..).zip(&causes[..shown]) {
-        writeln!(out, "{place}. {cause}")?;
-        if let Some(others @ 1..) = cause.stack.site().map(|site| sites[site] - 1) {
-            writeln!(
-                out,
-                "             That rule also hides {} from this function.",
-                Count(others, "other cause")
-            )?;
-        }
-    }
+    (1..).zip(&causes[..shown]).try_for_each(|(place, cause)| writeln!(out, "{place}. {cause}"))?;
     if shown < causes.len() {
         let (rest, sum) =
             (&causes[shown..], |of: fn(&Cause) -> usize| causes[shown..].iter().map(of).sum());
@@ -51,7 +37,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
             Count(rest.len(), "more cause")
         )?;
     }
-    if options.symbolize && causes.iter().any(|it| it.stack.lacks_debug_information()) {
+    if causes.iter().any(Cause::lacks_debug_information) {
         writeln!(out, "For full names and types, build with `debug = true` and `strip = false`.")?;
     }
     match blocks - causes.iter().map(Cause::blocks).sum::<usize>() {
@@ -90,7 +76,17 @@ impl fmt::Display for Cause {
         write_sites(f, "keeps alive:", &self.owned)?;
         write!(f, "\n   break:    LEAKHOUND_OPTIONS=\"break_alloc='{}'\"", self.break_alloc())?;
         match self.suppression() {
-            Some(rule) => write!(f, "\n   suppress: {}", Escaped(&rule)),
+            Some(rule) => {
+                write!(f, "\n   suppress: {}", Escaped(&rule))?;
+                match self.also_hides {
+                    0 => Ok(()),
+                    others => write!(
+                        f,
+                        "\n             That rule also hides {}.",
+                        Count(others, "other cause")
+                    ),
+                }
+            }
             None if self.stack.depth() == 0 => write!(f, "\n   stacks:   {HOW_TO_GET_STACKS}"),
             None => {
                 write!(f, "\n   No exact rule can be given, since its function has no full name.")
@@ -100,6 +96,10 @@ impl fmt::Display for Cause {
 }
 
 impl Cause {
+    pub(super) fn lacks_debug_information(&self) -> bool {
+        config::options().symbolize && self.stack.lacks_debug_information()
+    }
+
     fn write_heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (size, about) = (
             Count(self.size, "block"),

@@ -42,6 +42,7 @@ pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Res
     object.value("incomplete_reason", report.incomplete_reason());
     object.value("sampled", options.samples());
     object.value("estimated", !options.record_all);
+    object.value("max_leaks", options.max_leaks.map(|most| most as u64));
     write_size(&mut object, report.bytes(), report.blocks());
     write_list(object.array("groups"), groups, |object, group| write_group(object, group, options));
     write_list(object.array("causes"), report.causes.iter().enumerate(), |object, (at, cause)| {
@@ -98,6 +99,7 @@ pub fn write_cause(object: &mut JSONObjectWriter<'_>, cause: &Cause, is_for_page
     object.value("break_alloc", &cause.break_alloc());
     object.value("suppression", cause.suppression().as_deref());
     object.value("description", &cause.to_string());
+    object.value("lacks_debug_information", cause.lacks_debug_information());
     write_list(object.array("frames"), cause.stack.shown(), write_frame);
     write_list(object.array("members"), &cause.members, write_member);
     write_list(object.array("edges"), &cause.edges, write_edge);

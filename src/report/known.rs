@@ -136,7 +136,7 @@ fn spend(baseline: &Baseline, used: &mut Amounts, leaks: &[Leak]) -> Vec<Verdict
             for key in keys {
                 let paid = owed.zip(left(used, key), usize::min);
                 owed = owed.zip(paid, usize::saturating_sub);
-                if paid != Allowance::default() || key.size == leak.key.size {
+                if paid != Allowance::default() || key.size == leak.key.size || !is_known {
                     add(used, key, paid);
                 }
             }

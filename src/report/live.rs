@@ -54,7 +54,9 @@ impl Levels {
     pub fn only_resident_rises(&self) -> bool {
         let courses = self.resident.and_then(|it| it.course).zip(self.heap.course);
         courses.is_some_and(|(resident, heap)| {
-            resident.keeps_rising() && resident.since_first > MIB + 4 * heap.since_first.max(0)
+            // Blocks that pile up among short-lived ones hold many times their size in pages.
+            let explained = heap.since_first.max(0) * if heap.keeps_rising() { 100 } else { 4 };
+            resident.keeps_rising() && resident.since_first > MIB + explained
         })
     }
 }
@@ -309,4 +311,17 @@ impl Group {
     fn live(amount: Amount, stack: &Arc<symbols::Stack>) -> Self {
         Self { kind: Kind::Live, amount, growth: None, stack: stack.clone(), members: Vec::new() }
     }
+}
+
+#[test]
+fn a_heap_that_keeps_rising_explains_far_more_resident_memory_than_its_size() {
+    let level = |steps: [i64; 2]| {
+        let course = Course::default().then(steps[0], steps[0]).then(steps[1], steps[1] - steps[0]);
+        Level { now: 0, course: Some(course) }
+    };
+    let resident = Some(level([6 * MIB, 13 * MIB]));
+    let says =
+        |heap| Levels { heap: level(heap), resident, ..Levels::default() }.only_resident_rises();
+    assert!(says([0, 0]) && says([2 * MIB, 2 * MIB]) && says([100, 200]));
+    assert!(!says([MIB, 2 * MIB]) && !says([9 * MIB, 9 * MIB]));
 }

@@ -46,7 +46,7 @@ pub fn write_levels(levels: &Levels, out: &mut dyn Write) -> io::Result<()> {
             Resource::Mappings => {
                 format!("{} since the first report, {} now", Change(course.since_first), Size(*now))
             }
-            _ => format!("{:+} since the first report, {now} now", course.since_first),
+            _ => format!("{:+} since the first report, {now} of this kind now", course.since_first),
         };
         writeln!(out, "{name}: {amounts}, {}: {what}", state_of(course))?;
     }

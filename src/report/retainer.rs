@@ -40,7 +40,11 @@ impl fmt::Display for Trend {
 }
 
 pub fn state_of(course: Course) -> &'static str {
-    if course.is_rising() { "still rising" } else { "levelled off" }
+    match course.is_rising() {
+        true if course.keeps_rising() => "still rising",
+        true => "has risen once",
+        false => "levelled off",
+    }
 }
 
 impl Retainer {

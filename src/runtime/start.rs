@@ -162,5 +162,12 @@ fn reports_at_exit() -> bool {
 /// Ends the process over a bad setting. It does not allocate.
 fn refuse_to_start(why: Arguments<'_>, options: &Options) -> ! {
     notice(why);
-    sys::exit_at_once(options.status_if_unable_to_go_on())
+    let status = options.status_if_unable_to_go_on();
+    if let Some(launch) = config::launch() {
+        launch.set_leak_status(status as u8);
+        launch.set_state(State::Unchecked(
+            "an option, a rule or the baseline is wrong, as it has printed",
+        ));
+    }
+    sys::exit_at_once(status)
 }

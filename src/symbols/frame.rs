@@ -183,6 +183,12 @@ impl Frame {
         self.function().is_some_and(|name| name.contains("__rust_begin_short_backtrace"))
     }
 
+    /// Only std can define one, but with no file nothing else says so.
+    pub(super) fn is_method_of_a_primitive(&self) -> bool {
+        let owner = self.function().and_then(|name| name.strip_prefix('<')?.split_once(">::"));
+        owner.is_some_and(|(it, _)| !it.contains(" as ") && (it == "str" || it.starts_with('[')))
+    }
+
     pub(crate) fn is_std(&self) -> bool {
         let is_impl_for_any_type = || {
             let (for_type, of_trait) = self.function()?.split_once(" as ")?;

@@ -235,6 +235,12 @@ impl Stack {
         frame.canonical.as_deref().filter(|_| !self.is_stripped())
     }
 
+    /// The same, unless the user's code was inlined there. A rule for that site would hide unrelated leaks.
+    pub fn site_for_a_rule(&self) -> Option<&str> {
+        let frame = self.shown().nth(self.view().users.or(self.view().outside_std)?)?;
+        self.site().filter(|_| !frame.is_runtime_boundary() && !frame.is_method_of_a_primitive())
+    }
+
     /// Whether its block is the buffer in which libtest captures what a test prints.
     pub fn is_captured_output(&self) -> bool {
         let has = |parts: [&str; 2]| {

@@ -64,6 +64,9 @@ pub struct Summary {
     to_allow: BTreeMap<String, String>,
     #[serde(skip)]
     leak_status: u8,
+    /// The option of that name, if a program had it set.
+    #[serde(skip)]
+    max_leaks: Option<usize>,
 }
 
 /// What is added up over the launches.
@@ -138,6 +141,7 @@ impl Summary {
             self.unused_entries.extend(line.unused_entries.iter().flatten().cloned());
             self.failures.extend(line.failure.clone());
             self.watches.extend(line.watch.clone());
+            self.max_leaks = self.max_leaks.or(line.max_leaks);
             tally.used_entries.extend(line.used_entries.iter().map(String::as_str));
             tally.known.extend(line.known.iter().map(|leak| (name, &**leak)));
             if let Some(report) = &line.heap_error {
@@ -273,6 +277,30 @@ mod tests {
             (Vec::from_iter(&summary.unused_entries), summary.known),
             (vec![&"y".to_owned()], 1)
         );
+    }
+
+    #[test]
+    fn the_largest_causes_are_shown_and_the_rest_are_a_total() {
+        let text = |more: &str| {
+            let cause = |bytes| {
+                serde_json::json!({"description": "A", "bytes": bytes, "blocks": 1, "lacks_debug_information": bytes == 1,
+                "members": [{"site": {"function": "f", "line": bytes}}]})
+            };
+            let line = format!(
+                r#"{{"subject":"leaks",{more}"causes":{}}}"#,
+                Value::from_iter((1..=23).map(cause))
+            );
+            summary("test", &[("a", Outcome::Checked, &line)]).to_string()
+        };
+        let by_default = text("");
+        assert!(by_default.contains("\n20. A") && !by_default.contains("\n21. A"), "{by_default}");
+        assert!(
+            by_default.contains("Omitting 3 more causes: 6 bytes in 3 blocks."),
+            "{by_default}"
+        );
+        assert!(by_default.contains("build with `debug = true`"), "{by_default}");
+        assert!(text(r#""max_leaks":1,"#).contains("Omitting 22 more"));
+        assert!(text(r#""max_leaks":0,"#).contains("\n23. A"));
     }
 
     #[test]

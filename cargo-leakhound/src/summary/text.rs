@@ -7,6 +7,8 @@ use super::{Cause, HeapError, Summary};
 
 /// Longer lists are cut.
 const MAX_LISTED: usize = 10;
+/// How many causes are shown, unless `max_leaks` says.
+const SHOWN: usize = 20;
 
 /// Escapes what a terminal would act on.
 pub fn plain(text: &str) -> String {
@@ -69,6 +71,30 @@ impl Summary {
         lines.map(|line| plain(line) + "\n").collect()
     }
 
+    fn write_causes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let most =
+            Some(self.max_leaks.unwrap_or(SHOWN)).filter(|&it| it != 0).unwrap_or(usize::MAX);
+        let (shown, rest) = self.causes.split_at(most.min(self.causes.len()));
+        (1..).zip(shown).try_for_each(|(place, cause)| writeln!(f, "{place}. {cause}"))?;
+        if !rest.is_empty() {
+            let sum = |of: fn(&Cause) -> u64| rest.iter().map(of).sum::<u64>() as usize;
+            let (bytes, blocks) =
+                (count(sum(|it| it.bytes), "byte"), count(sum(|it| it.blocks), "block"));
+            let causes = count(rest.len(), "more cause");
+            writeln!(
+                f,
+                "Omitting {causes}: {bytes} in {blocks}. LEAKHOUND_OPTIONS=max_leaks=0 shows all."
+            )?;
+        }
+        if self.causes.iter().any(|it| it.example["lacks_debug_information"] == true) {
+            writeln!(
+                f,
+                "For full names and types, build with `debug = true` and `strip = false`."
+            )?;
+        }
+        Ok(())
+    }
+
     fn verdict(&self) -> Vec<String> {
         let bytes = self.leaked_bytes() as usize;
         let known = match &self.recorded_in {
@@ -114,7 +140,7 @@ impl fmt::Display for Summary {
             )?;
         }
         writeln!(f)?;
-        (1..).zip(&self.causes).try_for_each(|(place, cause)| writeln!(f, "{place}. {cause}"))?;
+        self.write_causes(f)?;
         self.heap_errors.iter().try_for_each(|error| writeln!(f, "{error}"))?;
         for program in &self.with_heap_errors {
             writeln!(f, "leakhound: {} misused the heap", plain(program))?;

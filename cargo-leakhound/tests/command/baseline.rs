@@ -29,8 +29,9 @@ fn targets_of_one_name_have_entries_of_their_own() {
     project.write("a/src/lib.rs", &test("loses", &leak(15)));
     project.write("a/tests/it.rs", &test("loses", &leak(5_000_000)));
     project.write("b/tests/it.rs", &leaking);
-    let run =
-        project.check(CHECK).says("The baseline allows 1048 bytes, and this has 5000000").exits(23);
+    let run = project.check(CHECK).says("The baseline allows 1048 bytes, and this has 5000000");
+    let run = run.never_says("unused").exits(23);
+    project.check("test --baseline none.txt").says("none.txt.*--write-baseline makes").exits(2);
     assert_eq!(run.all("in: +loses (.*)"), ["(it, a/tests/it.rs)", "(it, b/tests/it.rs)"]);
     project
         .check("test --baseline a/src/lib.rs/leaks.txt --write-baseline")

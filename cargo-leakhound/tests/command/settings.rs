@@ -23,6 +23,9 @@ fn settings_hold_from_any_folder_and_flags_come_first() {
     project.check("test --lib").exits(7);
     Run::of(project.leakhound("test --lib").env("LEAKHOUND_OPTIONS", "exitcode=8")).exits(8);
 
+    set("[workspace.metadata.leakhound]\noptions = 'debug_hep=1'");
+    project.check("test --lib").says("'debug_hep'").says("NOT CHECKED: app: an option").exits(23);
+
     set("[workspace.metadata.leakhound]\nbaselin = 'leaks.txt'");
     project.check("test --lib").says("unknown key `baselin`").never_says("Compiling").exits(2);
 }

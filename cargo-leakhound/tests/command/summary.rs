@@ -46,3 +46,16 @@ fn json_and_github_get_the_same_findings() {
     assert!(run.stdout.contains("::error file=src/lib.rs,line=8,"), "{}", run.stdout);
     assert!(project.read("page").contains("\n    leakhound: 1 cause of 100 leaked bytes\n"));
 }
+
+#[test]
+fn a_rule_is_offered_only_for_the_users_own_function_and_says_what_else_it_hides() {
+    let shout =
+        "std::mem::forget(std::hint::black_box(std::hint::black_box(\"a\").to_uppercase()));";
+    let tests = test("twice", &format!("{}\n{}", leak(31), leak(32))) + &test("shouts", shout);
+    let project = Project::new(&[("src/lib.rs", &tests)]);
+    let run = project.check("test --lib").says("That rule also hides 1 other cause").exits(23);
+    run.never_says("debug = true");
+    // With no debug information, an inlined test's site is a function of std's.
+    let run = project.check("test --lib --release").says("build with `debug = true`").exits(23);
+    run.never_says("suppress: leak:@(test|str)::");
+}
