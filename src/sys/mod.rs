@@ -85,8 +85,8 @@ pub use platform::{
 
 // For knowing a thread's name, its stack, and when its start is over.
 pub use platform::{
-    dead_stack, full_thread_name, has_signal_stack, progress_of, short_thread_name, stack_bounds,
-    stack_holds_thread_locals, std_is_starting_thread,
+    dead_stack, first_frame_of_main, full_thread_name, has_signal_stack, progress_of,
+    short_thread_name, stack_bounds, stack_holds_thread_locals, std_is_starting_thread,
 };
 
 // For fresh addresses, guard pages and large tables.

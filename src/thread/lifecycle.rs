@@ -91,11 +91,12 @@ impl Local {
         let outermost = |(hooks, at): (&&super::Hooks, _)| unsafe {
             (hooks.outermost_frame)(at, stack.clone())
         };
+        let of_main = sys::first_frame_of_main().filter(|it| stack.contains(it));
         registry::add(ThreadEntry {
             label: self.label(),
             spawn_stack: 0,
             id: sys::thread_id(),
-            outermost_frame: HOOKS.get().zip(position).and_then(outermost),
+            outermost_frame: of_main.or_else(|| HOOKS.get().zip(position).and_then(outermost)),
             stack,
             // The main thread gets its signal stack later than this, but its own stack is large.
             has_signal_stack: self.serial() == 0

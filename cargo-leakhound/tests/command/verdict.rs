@@ -163,3 +163,12 @@ fn a_heap_error_is_in_the_summary_though_its_tests_output_is_swallowed() {
         is_whole(project.check("nextest"));
     }
 }
+
+#[test]
+fn mains_dead_frames_hide_no_leak_though_the_loader_has_started_the_tracker() {
+    // No later call reaches so deep, to overwrite the pointer.
+    let deep = format!("fn deep(n: u32) {{ if n > 0 {{ deep(n - 1) }} else {{ {} }} }}", leak(9));
+    let project = Project::new(&[("src/main.rs", &(main("deep(5000)") + &deep))]);
+    project.check("run -q").says("1 cause of 9 leaked bytes").exits(23);
+    project.check("exec target/debug/app").leaks(9, 1);
+}

@@ -27,8 +27,8 @@ pub use reader::{Reader, is_readable};
 pub use sandbox::is_sandboxed;
 pub use switch::call_on_stack;
 pub use thread::{
-    ThreadId, dead_stack, full_thread_name, is_main_thread, short_thread_name, stack_bounds,
-    stack_holds_thread_locals, thread_id,
+    ThreadId, dead_stack, first_frame_of_main, full_thread_name, is_main_thread, short_thread_name,
+    stack_bounds, stack_holds_thread_locals, thread_id,
 };
 pub use unwind::{
     HAS_RULES, code_version, is_signal_return, lacks_unwind_table, may_unwind, read_rule,

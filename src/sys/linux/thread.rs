@@ -41,6 +41,23 @@ fn initial_stack() -> Range<usize> {
     top.saturating_sub(limit.rlim_cur.min(1 << 30) as usize / 4 * 3)..top
 }
 
+/// An address that only the main thread's first frame lies above. Unwinding from a library's
+/// constructor does not lead to that frame, since the loader has called it.
+pub fn first_frame_of_main() -> Option<usize> {
+    #[cfg(target_env = "gnu")]
+    {
+        /// `_start` aligns the stack and pushes two words.
+        const FIRST_FRAME: usize = 32;
+        unsafe extern "C" {
+            static __libc_stack_end: usize;
+        }
+        // SAFETY: glibc sets it before any code of ours runs.
+        unsafe { __libc_stack_end }.checked_sub(FIRST_FRAME)
+    }
+    #[cfg(not(target_env = "gnu"))]
+    None
+}
+
 fn pthread_stack() -> Option<Range<usize>> {
     let mut attributes = MaybeUninit::uninit();
     let (mut start, mut size) = (std::ptr::null_mut(), 0);

@@ -132,6 +132,10 @@ pub unsafe fn make_inaccessible(_: std::ptr::NonNull<u8>, _: usize) -> bool {
 
 pub fn catch_faults() {}
 
+pub fn first_frame_of_main() -> Option<usize> {
+    None
+}
+
 pub fn stack_holds_thread_locals() -> bool {
     true
 }

@@ -57,6 +57,10 @@ macro_rules! run_before_main {
     };
 }
 
+pub fn first_frame_of_main() -> Option<usize> {
+    None
+}
+
 pub fn stack_holds_thread_locals() -> bool {
     false
 }
