@@ -237,7 +237,9 @@ impl Block {
         unsafe {
             if self.slot.exists() {
                 let room = TABLE.spans.get(TABLE.spans.id_of(self.slot.id())).slot_size();
-                (needed <= room && needed >= room / 2).then_some(())?;
+                // A large buffer that doubles and shrinks back by turns must not be copied each time.
+                let least = room / if room > 4096 { 3 } else { 2 };
+                (needed <= room && needed >= least).then_some(())?;
             } else {
                 (needed > MAX_SLOT / 2).then_some(())?;
                 pages::resize(self.mapping(), resized.mapping_length()?).then_some(())?;

@@ -86,6 +86,7 @@ impl Judge {
     ) -> Result<Option<GrowthReport>, ScanError> {
         let (round, schedule) = (self.round, self.settings.schedule);
         self.gauges.read_heap(round)?;
+        let was_on_trial = matches!(self.phase, Phase::OnTrial(_));
         let is_due = match &mut self.phase {
             Phase::OnTrial(trial) => {
                 match trial.after_round(may_allocate) {
@@ -112,7 +113,11 @@ impl Judge {
         self.gauges.read_others(may_allocate, round)?;
         if is_due {
             self.phase = Phase::Watching;
-            if let Some(report) = self.blame(may_allocate, roots) {
+            // The heap may have begun to rise only since the last look, and a trial takes many rounds.
+            self.leave_out_excused(may_allocate)?;
+            if was_on_trial && self.heap_rise().is_some() {
+                self.rest()?;
+            } else if let Some(report) = self.blame(may_allocate, roots) {
                 return Ok(Some(report));
             }
         }
@@ -148,12 +153,16 @@ impl Judge {
         self.gauges.others[resource as usize].rise(self.round, self.settings.schedule.horizon)
     }
 
-    /// It first leaves out the stacks that are excused.
-    fn has_suspects(&mut self, may_allocate: &MayAllocate) -> Result<bool, ScanError> {
+    fn leave_out_excused(&mut self, may_allocate: &MayAllocate) -> Result<(), ScanError> {
         if self.heap_rise().is_some() {
             let excused = report::excused_stacks(may_allocate, self.gauges.heap.keys().collect())?;
             self.gauges.heap.leave_out(excused);
         }
+        Ok(())
+    }
+
+    fn has_suspects(&mut self, may_allocate: &MayAllocate) -> Result<bool, ScanError> {
+        self.leave_out_excused(may_allocate)?;
         Ok(self.heap_rise().is_some() || Resource::ALL.iter().any(|&it| self.rise_of(it).is_some()))
     }
 
