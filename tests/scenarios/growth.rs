@@ -238,7 +238,7 @@ fn a_watch_ends_with_what_still_rises_and_what_has_levelled_off() {
     let logs = live_reports("watch=0.2 types=0", || {
         until_reports(1, || {});
         let once = fill_once();
-        until_reports(5, || (0..20).for_each(|_| grow_cache()));
+        until_reports(5, grow_cache);
         drop(once);
     });
     let summary = logs.iter().find(|it| it.starts_with("leakhound: summary of ")).unwrap();

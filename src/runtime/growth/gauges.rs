@@ -43,9 +43,11 @@ impl Gauges {
         })
     }
 
-    pub fn read_heap(&mut self, round: u64) -> Result<(), ScanError> {
-        self.heap.add(round, self.ledger.take_changes()?);
-        Ok(())
+    /// Returns how many stacks have changed.
+    pub fn read_heap(&mut self, round: u64) -> Result<usize, ScanError> {
+        let changes = self.ledger.take_changes()?;
+        self.heap.add(round, changes);
+        Ok(changes.len())
     }
 
     /// These take far longer to read than the heap.

@@ -85,11 +85,11 @@ impl Judge {
         roots: RootFrame,
     ) -> Result<Option<GrowthReport>, ScanError> {
         let (round, schedule) = (self.round, self.settings.schedule);
-        self.gauges.read_heap(round)?;
+        let changes = self.gauges.read_heap(round)?;
         let was_on_trial = matches!(self.phase, Phase::OnTrial(_));
         let is_due = match &mut self.phase {
             Phase::OnTrial(trial) => {
-                match trial.after_round(may_allocate) {
+                match trial.after_round(may_allocate, changes) {
                     Outcome::Undecided => {}
                     Outcome::Guilty(items) => self.end_trial(items),
                     Outcome::Unknown => {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::report::{Census, Item};
+use crate::report::{Census, Item, Resource};
 use crate::sys::{self, ThreadId, resources};
 use crate::thread::MayAllocate;
 
@@ -16,6 +16,10 @@ const MAX_TRIES: usize = 2 * PERIODS;
 const PAUSE: Duration = Duration::from_millis(1);
 /// A round may wait for another check's thread, so that one does not stand still for ever.
 const MAX_WAIT: Duration = Duration::from_secs(20);
+
+/// The check's own memory comes from the system's allocator, whose mappings rise with it. These bytes are
+/// more than it takes for a period, for a round, and for each change of the heap that it notes.
+const OWN_BYTES: [i64; 3] = [4096, 128, 64];
 
 /// Other growth checks wait while a trial is on, since their own faults would hide its result.
 static IS_ON: AtomicBool = AtomicBool::new(false);
@@ -37,6 +41,8 @@ pub struct Trial {
     gains: Vec<(Item, Vec<[i64; 2]>)>,
     length: u64,
     rounds_left: u64,
+    /// The changes of the heap that have been noted in this period.
+    changes: usize,
     tries: usize,
     start: Mark,
 }
@@ -84,13 +90,14 @@ impl Trial {
             gains,
             length,
             rounds_left: length,
+            changes: 0,
             tries: 0,
             start: Mark::now(may_allocate, head),
         }
     }
 
-    pub fn after_round(&mut self, may_allocate: &MayAllocate) -> Outcome {
-        self.rounds_left -= 1;
+    pub fn after_round(&mut self, may_allocate: &MayAllocate, changes: usize) -> Outcome {
+        (self.rounds_left, self.changes) = (self.rounds_left - 1, self.changes + changes);
         if self.rounds_left != 0 {
             return Outcome::Undecided;
         }
@@ -106,10 +113,12 @@ impl Trial {
             }
         }
         let (is_fair, end) = (is_even(), Mark::now(may_allocate, self.head));
+        let own = own_bytes(self.length, std::mem::take(&mut self.changes));
         for (item, gains) in self.gains.iter_mut().filter(|_| is_fair) {
             let [start, middle, end] = [&self.start, &middle, &end]
                 .map(|it| it.census.levels.get(item).copied().unwrap_or(0));
-            gains.push([middle - start, end - middle]);
+            let own = if item.resource() == Resource::Mappings { own } else { 0 };
+            gains.push([middle - start - own, end - middle]);
         }
         (self.start, self.rounds_left, self.tries) = (end, self.length, self.tries + 1);
         match self.gains.iter().all(|it| it.1.len() == PERIODS) {
@@ -132,6 +141,11 @@ impl Drop for Trial {
     }
 }
 
+fn own_bytes(rounds: u64, changes: usize) -> i64 {
+    let [for_a_period, for_a_round, for_a_change] = OWN_BYTES;
+    for_a_period + for_a_round * rounds as i64 + for_a_change * changes as i64
+}
+
 fn rises_with_the_rounds(gains: &[[i64; 2]]) -> bool {
     let [busy, idle] = [0, 1].map(|at| gains.iter().map(|it| it[at]).sum::<i64>());
     3 * gains.iter().filter(|it| it[0] > 0).count() >= 2 * gains.len() && 8 * idle.abs() <= busy
@@ -142,4 +156,13 @@ fn what_also_rises_or_falls_while_the_rounds_rest_is_not_theirs() {
     assert!(rises_with_the_rounds(&[[9, 0], [0, 1], [8, -1], [9, 0], [7, 0], [9, 1]]));
     assert!(!rises_with_the_rounds(&[[9, 5]; 6]) && !rises_with_the_rounds(&[[9, -9]; 6]));
     assert!(!rises_with_the_rounds(&[[0, 0], [0, 0], [50, 0], [0, 0], [1, 0], [0, 0]]));
+}
+
+#[test]
+fn the_checks_own_pages_are_no_rise_but_one_page_in_twenty_rounds_is() {
+    let rises = |pages: [i64; 6]| {
+        rises_with_the_rounds(&pages.map(|it| [it * 4096 - own_bytes(288, 0), 0]))
+    };
+    assert!(!rises([5, 2, 1, 0, 1, 0]) && !rises([31, 2, 1, 0, 1, 0]));
+    assert!(rises([14, 15, 14, 14, 15, 14]));
 }
