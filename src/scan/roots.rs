@@ -33,7 +33,7 @@ impl Caller {
         const SWITCH_BYTES: usize = 1024;
         let local = thread::local();
         let switch = local.stack.switch().ok_or(ScanError::Unsupported)?;
-        let unwound = roots.and_then(|it| it.context(switch.stack_pointer));
+        let unwound = roots.and_then(RootFrame::context);
         let frame = Frame { stack_pointer: switch.stack_pointer, ..Frame::default() };
         let context = unwound.unwrap_or_else(|| Context::new(frame, SWITCH_BYTES, []));
         let stack = local.stack.bounds();

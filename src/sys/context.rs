@@ -50,9 +50,8 @@ pub enum RootFrame {
 }
 
 impl RootFrame {
-    /// Unwinds to that frame. If it has no unwind table, as in musl, this gives the nearest below it
-    /// that is not under `stack_pointer`, where the thread has left its own stack.
-    pub fn context(self, stack_pointer: usize) -> Option<Context> {
+    /// Unwinds to that frame.
+    pub fn context(self) -> Option<Context> {
         /// A frame that is further above the local than this lies on a side stack.
         const MAX_FRAME_BYTES: usize = 64 << 10;
         /// The C library's `exit` is never further away than this many frames.
@@ -63,18 +62,16 @@ impl RootFrame {
                 (above, [exit, (std::process::exit as *const ()).addr()], MAX_DEPTH)
             }
         };
-        let (mut found, mut nearest, mut callee_exits, mut depth) = (None, None, false, 0);
+        let (mut found, mut callee_exits, mut depth) = (None, false, 0);
         visit_frames(&mut |context, function| {
             let height = context.frame.stack_pointer.wrapping_sub(above);
             if callee_exits || (found.is_none() && (1..MAX_FRAME_BYTES).contains(&height)) {
                 found = Some(context);
-            } else if (stack_pointer..=above).contains(&context.frame.stack_pointer) {
-                nearest = Some(context);
             }
             callee_exits = function != 0 && exits.contains(&function);
             depth += usize::from(found.is_some());
             depth < max_depth
         });
-        found.or(nearest)
+        found
     }
 }

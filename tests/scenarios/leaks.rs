@@ -36,6 +36,7 @@ pub fn lose_records() {
 
 pub const TESTS: &[Test] = &[
     test!(a_forgotten_buffer_is_reported_with_its_function, Scan),
+    #[cfg(not(target_env = "musl"))]
     test!(a_leak_in_mains_own_frame, Scan),
     test!(process_exit_keeps_what_its_callers_hold, Scan),
     test!(a_failing_status_is_kept, Scan),
@@ -55,6 +56,8 @@ fn a_forgotten_buffer_is_reported_with_its_function() {
     run(leak_once).leaks(33, 1).says(r"^    #\d+ 0x[0-9a-f]+ in .*leak.* .*harness\.rs:\d+");
 }
 
+/// With musl, dead frames are roots.
+#[cfg(not(target_env = "musl"))]
 fn a_leak_in_mains_own_frame() {
     run(|| println!("{}", black_box(vec![7_u32; 10]).leak().len())).leaks(40, 1);
 }

@@ -148,12 +148,18 @@ fn own_bytes(rounds: u64, changes: usize) -> i64 {
 
 fn rises_with_the_rounds(gains: &[[i64; 2]]) -> bool {
     let [busy, idle] = [0, 1].map(|at| gains.iter().map(|it| it[at]).sum::<i64>());
-    3 * gains.iter().filter(|it| it[0] > 0).count() >= 2 * gains.len() && 8 * idle.abs() <= busy
+    let mostly = |holds: &dyn Fn(i64, i64) -> bool| {
+        3 * gains.iter().filter(|it| holds(it[0], it[1])).count() >= 2 * gains.len()
+    };
+    // One burst from a neighbour spoils the sum, but not the other periods.
+    (mostly(&|busy, _| busy > 0) && 8 * idle.abs() <= busy)
+        || mostly(&|busy, idle| 8 * idle.abs() < busy)
 }
 
 #[test]
 fn what_also_rises_or_falls_while_the_rounds_rest_is_not_theirs() {
     assert!(rises_with_the_rounds(&[[9, 0], [0, 1], [8, -1], [9, 0], [7, 0], [9, 1]]));
+    assert!(rises_with_the_rounds(&[[4, 0], [4, 5], [4, 0], [4, 0], [4, 0], [4, 0]]));
     assert!(!rises_with_the_rounds(&[[9, 5]; 6]) && !rises_with_the_rounds(&[[9, -9]; 6]));
     assert!(!rises_with_the_rounds(&[[0, 0], [0, 0], [50, 0], [0, 0], [1, 0], [0, 0]]));
 }

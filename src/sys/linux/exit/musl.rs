@@ -9,15 +9,8 @@ use crate::sys::Backoff;
 #[unsafe(link_section = ".fini_array.00000")]
 static FINALISER: extern "C" fn() = at_exit;
 
-/// Its frame is a root, so it has few slots in which a stale pointer could lie.
 extern "C" fn at_exit() {
-    if let Some(failing) = super::report() {
-        replace_a_status_of_0(failing);
-    }
-}
-
-#[inline(never)]
-fn replace_a_status_of_0(failing: i32) {
+    let Some(failing) = super::report() else { return };
     // SAFETY: the copy only closes its own descriptors, so that its flush writes nothing, and then
     // goes on exiting. With no signal to send when it ends, the program cannot notice it.
     unsafe {
