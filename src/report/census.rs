@@ -117,7 +117,9 @@ impl Census {
                 let name = commonest(&Vec::from_iter(new.map(resources::names_of)));
                 Escaped(&name.unwrap_or_else(|| format!("of the kind {kind}"))).to_string()
             }
-            Item::Threads(StackId::NONE) => "spawned outside Rust's std".to_owned(),
+            Item::Threads(StackId::NONE) => {
+                "spawned by C, or at a line that is not known".to_owned()
+            }
             &Item::Threads(id) => {
                 let stacks = Stacks::resolve(may_allocate, [id]);
                 let users = stacks.get(id).users_frame();

@@ -227,9 +227,11 @@ fn a_live_report_names_descriptors_and_threads() {
             thread::sleep(Duration::from_millis(40));
         });
     });
-    for pattern in
-        [r"^descriptors: \+\d+ .*still rising: .*/dev/null", r"^threads: \+\d+ .*growth\.rs:\d+"]
-    {
+    let threads = match std::env::var_os("LEAKHOUND_TEST_OLD_STD") {
+        Some(_) => r"^threads: \+\d+ .*a line that is not known",
+        None => r"^threads: \+\d+ .*growth\.rs:\d+",
+    };
+    for pattern in [r"^descriptors: \+\d+ .*still rising: .*/dev/null", threads] {
         assert!(lines(pattern).is_match(&reports[2]), "{}", reports[2]);
     }
 }
