@@ -45,12 +45,12 @@ fn flags_come_first_and_a_mistake_is_named() {
     let applied = |table: Value| {
         let mut arguments =
             Arguments::split(["test", "--baseline", "flag"].into_iter().map(Into::into)).unwrap();
-        apply(&table, Path::new("/root"), &mut arguments)
+        apply(&table, Path::new("project"), &mut arguments)
             .map(|()| arguments)
             .map_err(|error| format!("{error:#}"))
     };
     let all = applied(serde_json::json!({"baseline": "a", "suppressions": "b", "allow-unchecked": ["c"], "options": "d=1"})).unwrap();
-    assert_eq!((all.baseline, all.suppressions), (Some("flag".into()), Some("/root/b".into())));
+    assert_eq!((all.baseline, all.suppressions), (Some("flag".into()), Some("project/b".into())));
     assert_eq!((all.allow_unchecked, all.default_options), (vec!["c".into()], "d=1".into()));
     assert!(
         applied(serde_json::json!({"baselin": "a"}))
