@@ -45,7 +45,6 @@ impl MemoryMap {
     }
 }
 
-
 pub fn visit_words_in_kernel(_: &mut dyn FnMut(usize)) -> Result<(), Error> {
     Ok(())
 }

@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use crate::sys::Reader;
 use super::c_caches::cached_chunks;
 use super::c_heap::CHeap;
-use crate::sys::linux::procfs::{self, ProcFile, field};
-use crate::sys::linux::sandbox::Filter;
-use crate::sys::Error;
-use crate::sys::linux::IS_GLIBC;
 use crate::base::List;
 use crate::inspect::view::AreaVisitor;
 use crate::sys;
+use crate::sys::Error;
+use crate::sys::Reader;
+use crate::sys::linux::IS_GLIBC;
+use crate::sys::linux::procfs::{self, ProcFile, field};
+use crate::sys::linux::sandbox::Filter;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 enum Backing {

@@ -13,4 +13,3 @@ pub use world::World;
 /// A scan needs none of `malloc`'s locks here.
 #[derive(Default)]
 pub struct HeldHeap(());
-

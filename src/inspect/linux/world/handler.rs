@@ -11,11 +11,11 @@ use std::time::Instant;
 
 use super::reserved::{Loan, RESERVED};
 use super::{Stopped, waits};
+use crate::base::{List, OutOfMemory};
+use crate::inspect::view::STOP_TIMEOUT;
 use crate::sys::linux::procfs::Syscall;
 use crate::sys::linux::registers::Interrupted;
 use crate::sys::unix::{Handler, HandlerFn, errno};
-use crate::base::{List, OutOfMemory};
-use crate::inspect::view::STOP_TIMEOUT;
 use crate::sys::{self, Backoff, Error, ThreadId, thread_id};
 
 /// Debuggers pass it on silently, and by default it is ignored.

@@ -19,12 +19,12 @@ use signal_choice::{Chooser, may_lose_its_signal_stack};
 use tracer::{Tracee, YamaException};
 use waits::Effect;
 
-use crate::sys::linux::procfs::{self, Activity, State, Status, Syscall, Tasks};
-use crate::sys::linux::registers::{RED_ZONE, is_replayed};
-use crate::sys::linux::sandbox::Filter;
 use crate::base::{List, OutOfMemory};
 use crate::inspect::view::{KnownStacks, STOP_TIMEOUT, ThreadView};
 use crate::sys::linux::IS_GLIBC;
+use crate::sys::linux::procfs::{self, Activity, State, Status, Syscall, Tasks};
+use crate::sys::linux::registers::{RED_ZONE, is_replayed};
+use crate::sys::linux::sandbox::Filter;
 use crate::sys::{Backoff, Context, Error, Frame, Reader, ThreadId, thread_id};
 
 /// How often marking may be repeated because a thread that was left asleep woke.
@@ -170,7 +170,8 @@ impl<'a> World<'a> {
             && status.is_traced != Some(true)
             && !shared.is_emulated;
         let with_exception = || is_exiting.then(YamaException::new).flatten();
-        let traced = may_trace.then(|| trace().or_else(|| with_exception().and_then(|_on| trace())));
+        let traced =
+            may_trace.then(|| trace().or_else(|| with_exception().and_then(|_on| trace())));
         let fallback = if is_alone { Method::None } else { Method::Signals(None) };
         traced.flatten().or_else(|| run(fallback)).unwrap_or(Err(Error::ThreadWouldNotStop))
     }

@@ -3,11 +3,11 @@
 use super::handler::{SIGNAL, Session};
 use super::reserved::RESERVED;
 use super::{Snapshot, waits};
+use crate::inspect::view::KnownStacks;
 use crate::sys::linux::procfs::{Activity, State, Syscall, Tasks};
 use crate::sys::linux::registers::number_at;
 use crate::sys::linux::sandbox::Filter;
 use crate::sys::linux::{is_readable, modules};
-use crate::inspect::view::KnownStacks;
 use crate::sys::{self, Reader, ThreadId};
 
 /// The kernel's frame for a handler, which holds every register, and our handler's own frames.
@@ -55,7 +55,8 @@ impl Chooser<'_> {
         match thread.activity {
             Activity::Running => true,
             Activity::Waiting(call) => {
-                waits::can_be_replayed(&call) || number_at(call.address, call.stack_pointer).is_some()
+                waits::can_be_replayed(&call)
+                    || number_at(call.address, call.stack_pointer).is_some()
             }
             // Whoever waits on a futex has to expect to be woken for nothing.
             Activity::Unknown => {

@@ -8,8 +8,8 @@ use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 
 use super::{Stopped, waits};
-use crate::sys::Error;
 use crate::base::List;
+use crate::sys::Error;
 use crate::sys::linux::procfs::{ProcFile, Syscall};
 use crate::sys::linux::registers::{Registers, VECTOR_SETS};
 use crate::sys::unix::errno;
@@ -103,7 +103,7 @@ pub struct Tracee {
     /// One of the program's signals, which stopped the thread before we did and has to be passed
     /// on.
     signal: usize,
-    }
+}
 
 impl Tracee {
     /// Asks the thread to stop. Fails if it has ended, or may not be traced.
