@@ -22,6 +22,7 @@ pub enum Need {
     /// To run on the real Linux kernel, and not under an emulator.
     Native,
     Glibc,
+    X86_64,
     /// To build the programs in `tests/fixtures`. That takes minutes, so such a test is ignored
     /// unless `.ci/fixtures` asks for it.
     Fixtures,
@@ -38,6 +39,7 @@ impl Need {
         match self {
             Self::Scan => crate::support::HAS_SCAN,
             Self::Glibc => cfg!(all(target_os = "linux", target_env = "gnu")),
+            Self::X86_64 => cfg!(target_arch = "x86_64"),
             Self::Profile => cfg!(feature = "profile"),
             Self::Root => Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n"),
             Self::NoScan => !crate::support::HAS_SCAN,

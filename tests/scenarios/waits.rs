@@ -2,12 +2,16 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "these are plain calls of the C library")]
 
 use std::hint::black_box;
-use std::ptr::null_mut;
-use std::sync::atomic::AtomicUsize;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::sleep;
+use std::time::Duration;
 
-use crate::harness::Need::{Native, Scan};
+use crate::harness::Need::{Glibc, Native, Scan, X86_64};
 use crate::harness::{Program, Test, leak_once, run, spawn_known};
 use crate::hazards::MOMENT;
 use crate::sandboxes::{in_a_container, run_both_ways};
@@ -54,9 +58,49 @@ fn alternate_waits() {
     println!("{} wrong, {} interrupted", WRONG.load(SeqCst), INTERRUPTED.load(SeqCst));
 }
 
+/// The C library's waits, each of which can only time out here. Returns those that ended otherwise.
+fn waits_that_end_early() -> Vec<&'static str> {
+    const MICROSECONDS: libc::c_long = 50;
+    let time = || libc::timespec { tv_sec: 0, tv_nsec: MICROSECONDS * 1000 };
+    let old_time = || libc::timeval { tv_sec: 0, tv_usec: MICROSECONDS };
+    let (mut socket, _peer) = UnixStream::pair().unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
+    let (none, descriptor) = (null_mut(), socket.as_raw_fd());
+    let (epoll, mut event, mut signals, mut semaphore) = unsafe {
+        (libc::epoll_create1(0), std::mem::zeroed(), std::mem::zeroed(), std::mem::zeroed())
+    };
+    // A thread that allocates would wait for the scan, and not enter a wait as it begins.
+    let mut early = Vec::with_capacity(100);
+    while !SCANS_ARE_OVER.load(SeqCst) && early.len() < 80 {
+        let mut note = |name, result: i32| {
+            early.extend((result < 0 && errno() == libc::EINTR).then_some(name));
+        };
+        unsafe {
+            note("poll", libc::poll(null_mut(), 0, 1));
+            note("ppoll", libc::ppoll(null_mut(), 0, &time(), null()));
+            note("select", libc::select(0, none, none, none, &mut old_time()));
+            note("pselect", libc::pselect(0, none, none, none, &time(), null()));
+            note("epoll_wait", libc::epoll_wait(epoll, &raw mut event, 1, 1));
+            note("epoll_pwait", libc::epoll_pwait(epoll, &raw mut event, 1, 1, null()));
+            note("nanosleep", libc::nanosleep(&time(), null_mut()));
+            note("sigtimedwait", libc::sigtimedwait(&raw mut signals, null_mut(), &time()));
+            let mut deadline = time();
+            libc::clock_gettime(libc::CLOCK_REALTIME, &raw mut deadline);
+            deadline.tv_nsec = (deadline.tv_nsec + time().tv_nsec).min(999_999_999);
+            note("sem_timedwait", libc::sem_timedwait(&raw mut semaphore, &raw const deadline));
+            note("read", libc::read(descriptor, [0_u8].as_mut_ptr().cast(), 1) as i32);
+        }
+        note("recv", socket.read(&mut [0]).map_or(-1, |_| 0));
+    }
+    early
+}
+
+static SCANS_ARE_OVER: AtomicBool = AtomicBool::new(false);
+
 pub const TESTS: &[Test] = &[
     test!(scans_neither_interrupt_waits_nor_starve_timers, Scan, Native),
     test!(only_the_call_that_was_interrupted_is_made_again, Scan, Native),
+    test!(a_wait_that_begins_just_as_the_signal_is_sent, Scan, Native, Glibc, X86_64),
     test!(signals_disturb_no_thread_that_only_holds_its_blocks, Scan, Native),
     test!(a_wait_that_was_stopped_and_continued_once, Scan, Native),
     test!(a_write_that_has_begun_is_never_cut_short, Scan, Native),
@@ -96,6 +140,17 @@ fn only_the_call_that_was_interrupted_is_made_again() {
     assert_eq!(program().run().leaks(33, 1).stdout, "0 wrong, 0 interrupted\n");
     let stdout = in_a_container(program()).run().leaks(33, 1).stdout;
     assert!(stdout.starts_with("0 wrong"), "{stdout}");
+}
+
+fn a_wait_that_begins_just_as_the_signal_is_sent() {
+    let program = Program::new(|| {
+        leak_once();
+        let waiters = [(); 16].map(|()| spawn_known(waits_that_end_early));
+        (0..200).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+        SCANS_ARE_OVER.store(true, SeqCst);
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()).concat(), [""; 0]);
+    });
+    in_a_container(program.options("symbolize=0")).run().leaks(33, 1);
 }
 
 fn signals_disturb_no_thread_that_only_holds_its_blocks() {

@@ -164,10 +164,11 @@ impl Tracee {
             registers.interrupted_call(seen().as_ref()).filter(waits::can_be_replayed)
         {
             let store = registers.replay(&call);
-            // SAFETY: the kernel says that this call has done nothing. The word goes below all that
+            // SAFETY: the kernel says that this call has done nothing. The words go below all that
             // the thread uses of its stack.
             stopped.is_replayed = unsafe {
-                store.is_none_or(|(at, word)| self.request(libc::PTRACE_POKEDATA as _, at, word))
+                let poke = |at, word| self.request(libc::PTRACE_POKEDATA as _, at, word);
+                store.is_none_or(|(at, [first, second])| poke(at, first) && poke(at + 8, second))
                     && self
                         .transfer(libc::PTRACE_SETREGSET as _, GENERAL_SET, &mut registers)
                         .is_some()

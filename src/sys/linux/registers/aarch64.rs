@@ -55,7 +55,7 @@ impl Registers {
         (result == EINTR && Some(&here) == seen).then_some(here)
     }
 
-    pub fn replay(&mut self, call: &Syscall) -> Option<(usize, usize)> {
+    pub fn replay(&mut self, call: &Syscall) -> Option<(usize, [usize; 2])> {
         (self.x[0], self.pc) = (call.arguments[0], call.address - INSTRUCTION);
         None
     }

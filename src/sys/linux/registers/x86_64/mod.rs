@@ -1,9 +1,12 @@
 //! x86-64.
 
+mod call_number;
+
 use std::ops::Range;
 
+pub use call_number::number_at;
+
 use super::{EINTR, Interrupted};
-use crate::sys::linux::modules;
 use crate::sys::linux::procfs::Syscall;
 use crate::sys::{self, Context, Fault, Frame};
 
@@ -12,84 +15,42 @@ pub const RED_ZONE: usize = 128;
 /// The sets that a tracer asks for: all of the extended state, and the part that any kernel has.
 pub const VECTOR_SETS: [usize; 2] = [0x202, 2];
 
-/// What [`leakhound_replay_1`] takes of the stack, and where its `syscall` ends.
-const REPLAY_FRAME: usize = RED_ZONE + 8;
-const REPLAY_CALL_END: usize = 14;
+/// What [`leakhound_replay_2`] takes of the stack, and where its `syscall` ends.
+const REPLAY_FRAME: usize = RED_ZONE + 16;
+const REPLAY_CALL_END: usize = 19;
 
 // Makes an interrupted system call again, then goes back to the address in rcx, which any system
 // call overwrites. A thread that sleeps here has run none of its own code since it was stopped. So
-// a later scan knows its registers, and need not begin its timeout a third time.
+// a later scan knows its registers, and need not begin its timeout a third time. The call's number
+// stays on the stack, for a signal that comes before any scan has seen the thread here.
 weak_function!(
-    "leakhound_replay_1",
+    "leakhound_replay_2",
     ".cfi_def_cfa rsp, 0",
     ".cfi_register rip, rcx",
-    "lea rsp, [rsp - 136]",
-    ".cfi_def_cfa_offset 136",
+    "lea rsp, [rsp - 144]",
+    ".cfi_def_cfa_offset 144",
     "mov [rsp], rcx",
-    ".cfi_offset rip, -136",
+    ".cfi_offset rip, -144",
+    "mov [rsp + 8], rax",
     "syscall",
     "mov rcx, [rsp]",
     ".cfi_register rip, rcx",
-    "lea rsp, [rsp + 136]",
+    "lea rsp, [rsp + 144]",
     ".cfi_def_cfa_offset 0",
     "jmp rcx",
 );
 
 unsafe extern "C" {
-    fn leakhound_replay_1();
+    fn leakhound_replay_2();
 }
 
 fn replay_start() -> usize {
-    (leakhound_replay_1 as *const ()).addr()
+    (leakhound_replay_2 as *const ()).addr()
 }
 
 /// Whether the call that returns to `address` is one that a scan has made again.
 pub fn is_replayed(address: usize) -> bool {
     address == replay_start() + REPLAY_CALL_END
-}
-
-/// The number of the call that returns to `address`, if that is one of the C library's waits, and can be
-/// proven. The call's result has overwritten it in its register.
-pub fn number_at(address: usize, stack_pointer: usize) -> Option<libc::c_long> {
-    const WAITS: [libc::c_long; 10] = [
-        libc::SYS_poll,
-        libc::SYS_ppoll,
-        libc::SYS_select,
-        libc::SYS_pselect6,
-        libc::SYS_epoll_wait,
-        libc::SYS_epoll_pwait,
-        libc::SYS_nanosleep,
-        libc::SYS_clock_nanosleep,
-        libc::SYS_pause,
-        libc::SYS_rt_sigtimedwait,
-    ];
-    let start = address.checked_sub(8).filter(|&start| modules::is_in_c_library(start..address))?;
-    // SAFETY: the C library's code is mapped for good.
-    let number = match unsafe { sys::load_word(start) }.to_le_bytes() {
-        // `mov eax, number; syscall`
-        [_, 0xB8, number, 0, 0, 0, 0x0F, 0x05] => number.into(),
-        // `mov [rsp + 8], r11; syscall`
-        [_, 0x4C, 0x89, 0x5C, 0x24, 0x08, 0x0F, 0x05] => {
-            seventh_argument_of_caller(stack_pointer)? as libc::c_long
-        }
-        _ => return None,
-    };
-    WAITS.contains(&number).then_some(number)
-}
-
-/// Since glibc 2.41, every call that can be cancelled is made by `__syscall_cancel_arch`, which has no
-/// frame. Its caller was given the call's number on the stack.
-fn seventh_argument_of_caller(stack_pointer: usize) -> Option<usize> {
-    // SAFETY: it has been tried, and a thread's stack is not unmapped while the thread waits for our locks.
-    let word = |address| sys::is_readable(address).then(|| unsafe { sys::load_word(address) });
-    let caller =
-        word(stack_pointer).filter(|&it| it != 0 && modules::is_in_c_library(it - 1..it))?;
-    match sys::read_rule(caller) {
-        sys::Rule::Step { from_frame_pointer: false, base_offset, .. } => {
-            word(stack_pointer + 8 + base_offset as usize)
-        }
-        _ => None,
-    }
 }
 
 /// As the kernel hands them to a tracer.
@@ -146,12 +107,14 @@ impl Registers {
         }
         let told = Some(self.orig_rax as libc::c_long).filter(|&number| number >= 0);
         let seen = seen.filter(|seen| here(seen.number) == **seen).map(|seen| seen.number);
-        told.or_else(|| number_at(self.rip, self.rsp)).or(seen).map(here)
+        // SAFETY: the thread is stopped in the function whose frame this is.
+        let kept = is_replayed(self.rip).then(|| unsafe { sys::load_word(self.rsp + 8) } as _);
+        told.or(kept).or_else(|| number_at(self.rip, self.rsp)).or(seen).map(here)
     }
 
-    /// Has a traced thread make `call` again, unless a signal's handler runs first. Returns a word
-    /// that has to be stored below its stack pointer, and where.
-    pub fn replay(&mut self, call: &Syscall) -> Option<(usize, usize)> {
+    /// Has a traced thread make `call` again, unless a signal's handler runs first. Returns the words
+    /// that have to be stored below its stack pointer, and where.
+    pub fn replay(&mut self, call: &Syscall) -> Option<(usize, [usize; 2])> {
         const RESTART_UNLESS_HANDLED: usize = -514_isize as usize;
         self.rax = RESTART_UNLESS_HANDLED;
         if is_replayed(call.address) || !sys::linux::is_readable(self.rsp - REPLAY_FRAME) {
@@ -159,7 +122,7 @@ impl Registers {
         }
         self.rsp -= REPLAY_FRAME;
         self.rip = replay_start() + REPLAY_CALL_END;
-        Some((self.rsp, call.address))
+        Some((self.rsp, [call.address, call.number as usize]))
     }
 }
 
