@@ -153,7 +153,7 @@ impl Finder<'_> {
         // A rule for any block of a cycle hides all of it.
         let mut causes_at = HashMap::<String, usize>::default();
         for cause in &causes {
-            let stacks = cause.members.iter().map(|it| &it.stack);
+            let stacks = cause.members.iter().map(|it| &it.stack).chain([&cause.stack]);
             let stacks = stacks.chain(cause.other_members.iter().map(|it| &it.stack));
             for site in HashSet::from_iter(stacks.filter_map(|it| it.site())) {
                 *causes_at.entry_ref(site).or_default() += 1;

@@ -229,15 +229,19 @@ impl Stack {
         self.all().any(|frame| frame.crate_name() == Some("test"))
     }
 
-    /// The canonical name of the first function in the user's own code, or else outside std.
+    /// The first frame in the user's own code, or else outside std.
+    fn site_frame(&self) -> Option<&Frame> {
+        self.shown().nth(self.view().users.or(self.view().outside_std)?)
+    }
+
+    /// The canonical name of that frame's function.
     pub fn site(&self) -> Option<&str> {
-        let frame = self.shown().nth(self.view().users.or(self.view().outside_std)?)?;
-        frame.canonical.as_deref().filter(|_| !self.is_stripped())
+        self.site_frame()?.canonical.as_deref().filter(|_| !self.is_stripped())
     }
 
     /// The same, unless the user's code was inlined there. A rule for that site would hide unrelated leaks.
     pub fn site_for_a_rule(&self) -> Option<&str> {
-        let frame = self.shown().nth(self.view().users.or(self.view().outside_std)?)?;
+        let frame = self.site_frame()?;
         self.site().filter(|_| !frame.is_runtime_boundary() && !frame.is_method_of_a_primitive())
     }
 
