@@ -24,6 +24,7 @@ mod output;
 #[cfg(feature = "profile")]
 mod page;
 mod path;
+mod possible_leaks;
 #[cfg(feature = "profile")]
 mod profile;
 mod retainer;
@@ -49,6 +50,7 @@ pub use known::write_baseline;
 pub use live::stuck_tasks;
 pub use output::{has_been_incomplete, notice_incomplete, print_break};
 pub use path::{Edge, Member};
+pub use possible_leaks::{find_possible_leaks, print_possible_leaks};
 pub use retainer::Retainer;
 use suppressed::UsedRule;
 pub use tasks::{NotExamined, TaskGroup};

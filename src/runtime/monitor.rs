@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{exit, history, query};
-use crate::base::{List, OutOfMemory, lock, notice};
+use crate::base::{HashSet, List, OutOfMemory, lock, notice};
 use crate::report::{self, ByStack, History, Report};
 use crate::scan::ScanError;
 use crate::table::{Flags, TABLE};
@@ -72,6 +72,9 @@ fn run(may_allocate: &MayAllocate) {
             if options.watches() && last_due.elapsed() > interval / 2 && !exit::has_begun() {
                 next_report(may_allocate, &mut history.lock());
             }
+            if options.detect_leaks && !exit::has_begun() {
+                mention_possible_leaks(may_allocate);
+            }
             exit::report(None);
         }
         let is_due = !interval.is_zero() && last_due.elapsed() >= wait;
@@ -88,6 +91,21 @@ fn run(may_allocate: &MayAllocate) {
             wait = if options.watches() { interval.max(PACE * cost) } else { interval };
         }
     }
+}
+
+/// A thread that is at work has temporaries that come and go. So a block has to be found twice.
+fn mention_possible_leaks(may_allocate: &MayAllocate) -> Option<()> {
+    let find = || {
+        thread::on_new_stack(|| {
+            report::find_possible_leaks(may_allocate, &query::snapshot(None).ok()?)
+        })?
+    };
+    let mut leaks = find().filter(|it| !it.is_empty())?;
+    std::thread::sleep(2 * POLL);
+    let later = HashSet::from_iter(find()?);
+    leaks.retain(|it| later.contains(it));
+    report::print_possible_leaks(may_allocate, &leaks);
+    Some(())
 }
 
 fn next_report<'a>(may_allocate: &MayAllocate, history: &'a mut History) -> Option<&'a Report> {

@@ -72,7 +72,7 @@ pub fn disown_earlier_blocks() {
 }
 
 /// Identifies an allocation: the index of its id range, and its place in that.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct AllocId {
     pub range: u32,
     pub offset: u32,

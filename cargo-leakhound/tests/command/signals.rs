@@ -70,6 +70,34 @@ fn an_interrupt_gives_the_summary_after_the_live_reports_and_leaves_nothing_runn
 }
 
 #[test]
+fn an_interrupt_names_what_main_has_lost_and_nothing_that_is_in_use() {
+    let source = r#"
+        struct Server(Vec<u8>);
+        impl Server {
+            fn serve(&self, _given: Vec<u8>) { loop { std::thread::park() } }
+        }
+        fn main() {
+            let _named = vec![1_u8; 501];
+            let moved = vec![1_u8; 502];
+            std::thread::spawn(move || loop { std::hint::black_box((&moved, vec![1_u8; 503], vec![0_u8; 504])); });
+            std::mem::forget(std::hint::black_box(vec![1_u8; 421]));
+            for _ in vec![1_u8; 505].iter() {
+                println!("ready");
+                Server(vec![1_u8; 506]).serve(vec![1_u8; 507]);
+            }
+        }"#;
+    let project = Project::new(&[("src/main.rs", source)]);
+    let named = |line: &str| {
+        let (_, output) = interrupt(&project, line, "ready\n", (libc::SIGINT, true));
+        let lines = output.lines().filter_map(|it| Some(it.split_once(" may have leaked")?.0));
+        Vec::from_iter(lines.map(str::to_owned))
+    };
+    assert_eq!(named("run"), ["leakhound: 421 bytes in 1 block from app::main at src/main.rs:10"]);
+    assert_eq!(named("run --config profile.dev.debug=1"), [""; 0]);
+    assert!(named("run --config profile.dev.opt-level=3").iter().all(|it| it.contains(" 421 ")));
+}
+
+#[test]
 fn a_program_that_handles_the_signal_gets_it_once() {
     let body = r#"unsafe extern "C" { fn signal(number: i32, handler: extern "C" fn(i32)); }
         extern "C" fn on_signal(_: i32) { SEEN.fetch_add(1, std::sync::atomic::Ordering::SeqCst); }

@@ -184,6 +184,14 @@ impl Dwarf {
         entries.into_iter().filter_map(locate).collect()
     }
 
+    /// How many variables are in scope at `address`, wherever they lie.
+    pub fn count_locals_at(&mut self, address: u64) -> Option<usize> {
+        let is_local = |it: &&Entry| {
+            matches!(it.tag, Some(gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter))
+        };
+        Some(self.scopes_at(address)?.iter().filter(is_local).count())
+    }
+
     /// The type of the static at this address, or of the thread-local at this offset.
     pub fn type_of_variable(&mut self, address: u64, is_thread_local: bool) -> Option<Offset> {
         // Only the units that have the bytes of its location are read.

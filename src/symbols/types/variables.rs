@@ -47,6 +47,14 @@ impl Types {
         })
     }
 
+    /// Whether each variable in scope in that frame has a known place there. Few do in optimised code.
+    pub fn knows_every_local(&mut self, return_address: usize) -> bool {
+        self.locate(return_address - 1).is_some_and(|(module, address)| {
+            let dwarf = self.dwarf(module);
+            dwarf.count_locals_at(address) == Some(dwarf.locals_at(address).len())
+        })
+    }
+
     fn find_local(
         &mut self,
         return_address: usize,
