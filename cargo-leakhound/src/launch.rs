@@ -184,8 +184,8 @@ fn outcome_of(record: &[u8], is_running: bool) -> Outcome {
             "it was still running at the end; have its test wait for it".into()
         }
         (record::STARTED, _) => {
-            "it was killed, or ended without `exit`; let it exit, or for SIGINT and SIGTERM \
-                                 set LEAKHOUND_OPTIONS=report_on_interrupt=1"
+            "it was killed, or ended by `_exit` or `exec`; let it exit, name the program that a launcher \
+             starts, or for SIGINT and SIGTERM set LEAKHOUND_OPTIONS=report_on_interrupt=1"
                 .into()
         }
         (_, "sanitized") => return Outcome::Excused("a sanitizer checks it".into()),

@@ -133,7 +133,7 @@ fn a_program_that_gives_no_verdict_does_not_pass() {
         ("alone.rs", &main("")),
         ("script", WRAPPER),
     ]);
-    project.check("run").says("NOT CHECKED: app: it was killed, or ended without `exit`").exits(24);
+    project.check("run").says("NOT CHECKED: app: it was killed, or ended by `_exit`").exits(24);
     project
         .check("run --allow-unchecked app -- twice")
         .says("attempting double-free")
