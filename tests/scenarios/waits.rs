@@ -1,18 +1,20 @@
 //! A system call that a scan interrupts returns what it would have.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "these are plain calls of the C library")]
 
+use std::fs::File;
 use std::hint::black_box;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::thread::sleep;
 use std::time::Duration;
 
 use crate::harness::Need::{Glibc, Native, Scan, X86_64};
-use crate::harness::{Program, Test, leak_once, run, spawn_known};
+use crate::harness::{Program, Test, leak_once, run, sleep_for_ever, spawn_known};
 use crate::hazards::MOMENT;
 use crate::sandboxes::{in_a_container, run_both_ways};
 
@@ -103,6 +105,7 @@ pub const TESTS: &[Test] = &[
     test!(a_wait_that_begins_just_as_the_signal_is_sent, Scan, Native, Glibc, X86_64),
     test!(signals_disturb_no_thread_that_only_holds_its_blocks, Scan, Native),
     test!(a_wait_that_was_stopped_and_continued_once, Scan, Native),
+    test!(an_ignored_signal_for_a_stopped_thread_wakes_no_other, Scan, Native),
     test!(a_write_that_has_begun_is_never_cut_short, Scan, Native),
     test!(the_programs_own_signals_all_arrive_and_it_sees_no_child, Scan, Native),
 ];
@@ -177,6 +180,59 @@ fn a_wait_that_was_stopped_and_continued_once() {
     });
     traced.never_says("incomplete").leaks(33, 1);
     signalled.leaks(33, 1);
+}
+
+/// Starts a thread that cannot be stopped until its child has run `work`. A scan waits for that.
+fn hold_up_scans(work: impl FnOnce() + Send + 'static) {
+    spawn_known(move || unsafe {
+        if libc::syscall(libc::SYS_clone, libc::CLONE_VFORK, 0, 0, 0, 0) == 0 {
+            work();
+            libc::_exit(0);
+        }
+    });
+}
+
+/// Whether a tracer or a handler holds the thread whose status this is. It does not allocate.
+fn is_stopped(status: &File) -> bool {
+    let mut bytes = [0; 4096];
+    let length = status.read_at(&mut bytes, 0).unwrap();
+    let text = std::str::from_utf8(&bytes[..length]).unwrap();
+    text.contains("tracing stop") || !text.contains("SigBlk:\t0000000000000000")
+}
+
+fn an_ignored_signal_for_a_stopped_thread_wakes_no_other() {
+    static ADDRESSEE: AtomicI32 = AtomicI32::new(0);
+    let runs = run_both_ways(|| {
+        leak_once();
+        spawn_known(|| unsafe {
+            libc::epoll_wait(libc::epoll_create1(0), &mut std::mem::zeroed(), 1, -1);
+            libc::_exit(10);
+        });
+        wait_for_sleepers(1);
+        // Later scans know that thread's registers, and leave it asleep.
+        assert_eq!(leakhound::leaks().bytes(), 33);
+        spawn_known(|| {
+            ADDRESSEE.store(unsafe { libc::gettid() }, SeqCst);
+            sleep_for_ever()
+        });
+        wait_for_sleepers(2);
+        let (mut started, mut child) = UnixStream::pair().unwrap();
+        let status = File::open(format!("/proc/self/task/{}/status", ADDRESSEE.load(SeqCst)));
+        hold_up_scans(move || {
+            child.write_all(b"!").unwrap();
+            while !is_stopped(status.as_ref().unwrap()) {
+                sleep(MOMENT);
+            }
+            sleep(MOMENT);
+            // It arrives as it would if a child of that thread had ended.
+            unsafe { libc::kill(ADDRESSEE.load(SeqCst), libc::SIGCHLD) };
+            sleep(MOMENT);
+        });
+        started.read_exact(&mut [0]).unwrap();
+        assert_eq!(leakhound::leaks().bytes(), 33);
+        wait_for_sleepers(2);
+    });
+    let _ = runs.map(|run| run.leaks(33, 1));
 }
 
 fn a_write_that_has_begun_is_never_cut_short() {

@@ -239,6 +239,8 @@ impl Status {
 
 /// `libc` lacks this call's number for some targets.
 pub const SENDFILE: libc::c_long = if cfg!(target_arch = "x86_64") { 40 } else { 71 };
+/// Newer CPUs do not have this call.
+pub const EPOLL_WAIT: libc::c_long = if cfg!(target_arch = "x86_64") { 232 } else { -1 };
 /// The numbers of `poll`, `select` and `pause`, which newer CPUs do not have.
 pub const OLD_WAITS: &[libc::c_long] =
     if cfg!(target_arch = "x86_64") { &[7, 23, 34] } else { &[] };

@@ -40,6 +40,10 @@ const NEVER_BLOCKED: &[i32] = &[
     libc::SIGURG,
 ];
 
+/// These come unasked, and most programs ignore them. The kernel drops one then, unless its thread
+/// blocks it. In that case it wakes another thread, whose wait may fail with EINTR.
+const IGNORED_BY_DEFAULT: [i32; 2] = [libc::SIGCHLD, libc::SIGWINCH];
+
 /// Blocks every signal that can wait.
 pub fn defer_signals() -> SignalMask {
     // SAFETY: `set` points at a set.
@@ -67,6 +71,7 @@ pub fn block_signals_for_side_stack() -> impl Sized {
     const BLOCKED: u64 = {
         // The C libraries reserve the signals from 32 to 34.
         let mut open = 0b111 << 31 | 1 << (libc::SIGINT - 1) | 1 << (libc::SIGTERM - 1);
+        open |= 1 << (IGNORED_BY_DEFAULT[0] - 1) | 1 << (IGNORED_BY_DEFAULT[1] - 1);
         let mut at = 0;
         while at < NEVER_BLOCKED.len() {
             open |= 1 << (NEVER_BLOCKED[at] - 1);
@@ -102,7 +107,6 @@ pub struct Handler {
 pub type HandlerFn = extern "C" fn(i32, *mut libc::siginfo_t, *mut c_void);
 
 impl Handler {
-    #[allow(dead_code, reason = "only Linux looks at handlers")]
     pub fn current(signal: i32) -> libc::sigaction {
         // SAFETY: the call only fills the zeroed action.
         unsafe {
@@ -112,7 +116,7 @@ impl Handler {
         }
     }
 
-    /// No other signal interrupts `handler`.
+    /// None of the handlers that the program has now interrupts `handler`.
     pub fn install(signal: i32, handler: HandlerFn, flags: i32) -> Self {
         // SAFETY: zero is a valid action, and `handler` has the signature that SA_SIGINFO asks for.
         unsafe {
@@ -121,6 +125,11 @@ impl Handler {
             action.sa_sigaction = handler as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | flags;
             libc::sigfillset(&raw mut action.sa_mask);
+            for other in IGNORED_BY_DEFAULT {
+                if Self::current(other).sa_sigaction <= libc::SIG_IGN {
+                    libc::sigdelset(&raw mut action.sa_mask, other);
+                }
+            }
             libc::sigaction(signal, &raw const action, &raw mut previous);
             Self { signal, previous }
         }

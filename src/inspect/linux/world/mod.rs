@@ -292,6 +292,12 @@ impl<'a> World<'a> {
             sleeps: snapshot.status.sleeps,
             callers: self.shared.callers(&call),
         });
+        // Even the call by which the kernel resumes a wait may be one that its filter forbids.
+        let is_sandboxed = Filter::of(&snapshot.status) == Filter::Own;
+        let is_traced = matches!(self.method, Method::Tracer);
+        if is_traced && !is_sandboxed && snapshot.call().is_some_and(|call| waits::is_shielded(&call)) {
+            Tracee::new(id).attach();
+        }
         if let Some(sleep) = sleep.filter(|sleep| is_replayed(sleep.call.address)) {
             let mut replayed = REPLAYED.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(at) = replayed.iter().position(|entry| entry.0 == id) {
@@ -299,9 +305,6 @@ impl<'a> World<'a> {
             }
         }
         let effect = snapshot.call().map_or(Effect::Resumed, |call| waits::effect_on(&call));
-        // Even the call by which the kernel resumes a wait may be one that its filter forbids.
-        let is_sandboxed = Filter::of(&snapshot.status) == Filter::Own;
-        let is_traced = matches!(self.method, Method::Tracer);
         if self.rounds == 0 && (!is_traced || is_sandboxed || effect != Effect::Resumed) {
             return Ok(Thread::Undisturbed(snapshot.call().map(|call| {
                 let frame = Frame { stack_pointer: call.stack_pointer, ..Frame::default() };
@@ -393,6 +396,17 @@ impl<'a> World<'a> {
 
 impl Drop for World<'_> {
     fn drop(&mut self) {
+        // A sleeper that a signal has woken meanwhile has stopped, and its wait has to be seen to.
+        if matches!(self.method, Method::Tracer) {
+            for (id, thread) in self.threads.iter_mut() {
+                if !matches!(thread, Thread::Stopped(..) | Thread::Gone) {
+                    let mut tracee = Tracee::new(*id);
+                    if let Ok(Some(stopped)) = tracee.poll(|| None) {
+                        *thread = Thread::Stopped(StopHandle::Traced(tracee), stopped);
+                    }
+                }
+            }
+        }
         let mut replayed = REPLAYED.lock().unwrap_or_else(PoisonError::into_inner);
         replayed.truncate(0);
         while let Some((id, thread)) = self.threads.pop() {

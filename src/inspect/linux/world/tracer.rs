@@ -3,6 +3,10 @@
 //! This is the gentlest way. It needs none of the thread's stack and no signal that the thread
 //! could block. The kernel resumes most waits by itself, and tells exactly which call any other
 //! was.
+//!
+//! It has one side effect. The kernel drops a signal that the program ignores, such as SIGCHLD, unless
+//! that is for a traced thread. Then it wakes another thread, whose wait may fail with EINTR. So
+//! sleepers are traced too, without being stopped.
 
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
@@ -97,24 +101,32 @@ impl Drop for YamaException {
     }
 }
 
-/// A thread that the helper process traces. It is let go when this is dropped.
+/// A thread that the helper process may be tracing. Once it has stopped, it is let go when this is
+/// dropped.
 pub struct Tracee {
     id: ThreadId,
-    /// One of the program's signals, which stopped the thread before we did and has to be passed
-    /// on.
-    signal: usize,
+    /// Set once it has stopped: one of the program's signals, which stopped it before we did and has
+    /// to be passed on, or 0.
+    signal: Option<usize>,
 }
 
 impl Tracee {
+    pub fn new(id: ThreadId) -> Self {
+        Self { id, signal: None }
+    }
+
+    /// From now on, the thread stops when it takes a signal. This does not wake it.
+    pub fn attach(&self) {
+        // SAFETY: the request takes no address.
+        unsafe { self.request(libc::PTRACE_SEIZE as _, 0, 0) };
+    }
+
     /// Asks the thread to stop. Fails if it has ended, or may not be traced.
     pub fn seize(id: ThreadId) -> Option<Self> {
-        let tracee = Self { id, signal: 0 };
-        // SAFETY: neither request takes an address.
-        unsafe {
-            tracee.request(libc::PTRACE_SEIZE as _, 0, 0)
-                && tracee.request(libc::PTRACE_INTERRUPT as _, 0, 0)
-        }
-        .then_some(tracee)
+        let tracee = Self::new(id);
+        tracee.attach();
+        // SAFETY: the request takes no address.
+        unsafe { tracee.request(libc::PTRACE_INTERRUPT as _, 0, 0) }.then_some(tracee)
     }
 
     /// # Safety
@@ -154,7 +166,7 @@ impl Tracee {
             return Ok(None);
         }
         let is_event = status >> 16 != 0;
-        self.signal = if is_event { 0 } else { libc::WSTOPSIG(status) as usize };
+        self.signal = Some(if is_event { 0 } else { libc::WSTOPSIG(status) as usize });
         let get = libc::PTRACE_GETREGSET as _;
         // SAFETY: registers are plain numbers.
         unsafe { self.transfer(get, GENERAL_SET, &mut registers) }
@@ -185,9 +197,12 @@ impl Tracee {
 }
 
 impl Drop for Tracee {
-    /// Detaching fails for a thread that has not stopped yet. The kernel releases that one when the helper exits.
+    /// A thread that was not seen to stop may have just taken a signal, which detaching would discard.
+    /// The kernel releases that one when the helper exits.
     fn drop(&mut self) {
-        // SAFETY: the request takes no address.
-        unsafe { self.request(libc::PTRACE_DETACH as _, 0, self.signal) };
+        if let Some(signal) = self.signal {
+            // SAFETY: the request takes no address.
+            unsafe { self.request(libc::PTRACE_DETACH as _, 0, signal) };
+        }
     }
 }

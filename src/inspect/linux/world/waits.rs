@@ -1,6 +1,6 @@
 //! What an interruption does to a system call that is asleep.
 
-use crate::sys::linux::procfs::{OLD_WAITS, SENDFILE, Syscall};
+use crate::sys::linux::procfs::{EPOLL_WAIT, OLD_WAITS, SENDFILE, Syscall};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Effect {
@@ -40,6 +40,17 @@ pub fn effect_on(call: &Syscall) -> Effect {
         libc::SYS_io_uring_enter if call.arguments[1] as u32 != 0 => Effect::CutShort,
         _ => Effect::Replayed,
     }
+}
+
+/// Whether a tracer should make this call again if a signal that the program ignores ends it.
+pub fn is_shielded(call: &Syscall) -> bool {
+    // An event loop expects EINTR, and its timers would be late if its timeout began afresh.
+    let has_timers = match call.number {
+        libc::SYS_epoll_pwait | EPOLL_WAIT => call.arguments[3] as i32 >= 0,
+        libc::SYS_epoll_pwait2 => call.arguments[3] != 0,
+        _ => false,
+    };
+    effect_on(call) == Effect::Replayed && !has_timers
 }
 
 /// Whether a call that has failed with EINTR has done nothing, and can be made again as it was.
