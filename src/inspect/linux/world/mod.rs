@@ -295,7 +295,10 @@ impl<'a> World<'a> {
         // Even the call by which the kernel resumes a wait may be one that its filter forbids.
         let is_sandboxed = Filter::of(&snapshot.status) == Filter::Own;
         let is_traced = matches!(self.method, Method::Tracer);
-        if is_traced && !is_sandboxed && snapshot.call().is_some_and(|call| waits::is_shielded(&call)) {
+        if is_traced
+            && !is_sandboxed
+            && snapshot.call().is_some_and(|call| waits::is_shielded(&call))
+        {
             Tracee::new(id).attach();
         }
         if let Some(sleep) = sleep.filter(|sleep| is_replayed(sleep.call.address)) {
