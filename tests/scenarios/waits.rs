@@ -105,7 +105,8 @@ pub const TESTS: &[Test] = &[
     test!(a_wait_that_begins_just_as_the_signal_is_sent, Scan, Native, Glibc, X86_64),
     test!(signals_disturb_no_thread_that_only_holds_its_blocks, Scan, Native),
     test!(a_wait_that_was_stopped_and_continued_once, Scan, Native),
-    test!(an_ignored_signal_for_a_stopped_thread_wakes_no_other, Scan, Native),
+    test!(an_ignored_signal_for_a_stopped_thread_wakes_no_other, Scan, Native, X86_64),
+    test!(a_wait_that_the_programs_handler_has_ended_keeps_its_error, Scan, Native),
     test!(a_write_that_has_begun_is_never_cut_short, Scan, Native),
     test!(the_programs_own_signals_all_arrive_and_it_sees_no_child, Scan, Native),
 ];
@@ -233,6 +234,31 @@ fn an_ignored_signal_for_a_stopped_thread_wakes_no_other() {
         wait_for_sleepers(2);
     });
     let _ = runs.map(|run| run.leaks(33, 1));
+}
+
+fn a_wait_that_the_programs_handler_has_ended_keeps_its_error() {
+    static SLEEPERS: [AtomicI32; 4] = [const { AtomicI32::new(0) }; 4];
+    extern "C" fn do_nothing(_: i32) {}
+    let program = Program::new(|| unsafe {
+        leak_once();
+        libc::signal(libc::SIGUSR1, do_nothing as *const () as usize);
+        for id in &SLEEPERS {
+            spawn_known(|| {
+                id.store(libc::gettid(), SeqCst);
+                let long = libc::timespec { tv_sec: 1000, tv_nsec: 0 };
+                while libc::nanosleep(&raw const long, null_mut()) < 0 && errno() == libc::EINTR {}
+                libc::_exit(errno() % 100);
+            });
+        }
+        wait_for_sleepers(SLEEPERS.len());
+        spawn_known(|| {
+            for id in SLEEPERS.iter().cycle() {
+                libc::syscall(libc::SYS_tgkill, libc::getpid(), id.load(SeqCst), libc::SIGUSR1);
+            }
+        });
+        (0..300).for_each(|_| assert_eq!(leakhound::leaks().bytes(), 33));
+    });
+    program.options("symbolize=0").run().leaks(33, 1);
 }
 
 fn a_write_that_has_begun_is_never_cut_short() {

@@ -71,7 +71,6 @@ pub fn block_signals_for_side_stack() -> impl Sized {
     const BLOCKED: u64 = {
         // The C libraries reserve the signals from 32 to 34.
         let mut open = 0b111 << 31 | 1 << (libc::SIGINT - 1) | 1 << (libc::SIGTERM - 1);
-        open |= 1 << (IGNORED_BY_DEFAULT[0] - 1) | 1 << (IGNORED_BY_DEFAULT[1] - 1);
         let mut at = 0;
         while at < NEVER_BLOCKED.len() {
             open |= 1 << (NEVER_BLOCKED[at] - 1);

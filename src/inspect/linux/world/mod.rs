@@ -286,6 +286,9 @@ impl<'a> World<'a> {
 
     /// Asks a thread to stop, if that is called for and does no harm.
     fn approach(&mut self, id: ThreadId, waited: Duration) -> Result<Thread, Error> {
+        if let Some(stopped) = self.stopped_by_signal(id)? {
+            return Ok(stopped);
+        }
         let Some(snapshot) = self.snapshot_of(id)? else { return Ok(Thread::Gone) };
         let sleep = snapshot.call().map(|call| Sleep {
             call,
@@ -333,6 +336,13 @@ impl<'a> World<'a> {
             // Threads block signals for a moment as they start and end, and waits do end.
             None => Ok(Thread::New),
         }
+    }
+
+    /// A sleeper that the tracer has attached to stops when it takes a signal. This sees to its wait.
+    fn stopped_by_signal(&self, id: ThreadId) -> Result<Option<Thread>, Error> {
+        let Method::Tracer = self.method else { return Ok(None) };
+        let mut tracee = Tracee::new(id);
+        Ok(tracee.poll(|| None)?.map(|it| Thread::Stopped(StopHandle::Traced(tracee), it)))
     }
 
     /// An emulator has a thread of its own, which sleeps with every signal blocked.
@@ -399,14 +409,12 @@ impl<'a> World<'a> {
 
 impl Drop for World<'_> {
     fn drop(&mut self) {
-        // A sleeper that a signal has woken meanwhile has stopped, and its wait has to be seen to.
-        if matches!(self.method, Method::Tracer) {
-            for (id, thread) in self.threads.iter_mut() {
-                if !matches!(thread, Thread::Stopped(..) | Thread::Gone) {
-                    let mut tracee = Tracee::new(*id);
-                    if let Ok(Some(stopped)) = tracee.poll(|| None) {
-                        *thread = Thread::Stopped(StopHandle::Traced(tracee), stopped);
-                    }
+        for at in 0..self.threads.len() {
+            if let (id, Thread::Undisturbed(_) | Thread::StillAsleep(..) | Thread::New) =
+                self.threads[at]
+            {
+                if let Ok(Some(stopped)) = self.stopped_by_signal(id) {
+                    self.threads[at].1 = stopped;
                 }
             }
         }

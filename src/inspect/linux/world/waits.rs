@@ -1,6 +1,7 @@
 //! What an interruption does to a system call that is asleep.
 
 use crate::sys::linux::procfs::{EPOLL_WAIT, OLD_WAITS, SENDFILE, Syscall};
+use crate::sys::linux::registers::SHOWS_THE_CALL;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Effect {
@@ -35,6 +36,8 @@ pub fn effect_on(call: &Syscall) -> Effect {
         | libc::SYS_splice
         | libc::SYS_close
         | SENDFILE => Effect::CutShort,
+        // To trace a thread in these calls is to wait for it, while it waits for the traced threads to end.
+        libc::SYS_execve | libc::SYS_execveat => Effect::CutShort,
         libc::SYS_recvfrom if waits_for_all(3) => Effect::CutShort,
         libc::SYS_recvmsg if waits_for_all(2) => Effect::CutShort,
         libc::SYS_io_uring_enter if call.arguments[1] as u32 != 0 => Effect::CutShort,
@@ -50,7 +53,7 @@ pub fn is_shielded(call: &Syscall) -> bool {
         libc::SYS_epoll_pwait2 => call.arguments[3] != 0,
         _ => false,
     };
-    effect_on(call) == Effect::Replayed && !has_timers
+    SHOWS_THE_CALL && effect_on(call) == Effect::Replayed && !has_timers
 }
 
 /// Whether a call that has failed with EINTR has done nothing, and can be made again as it was.

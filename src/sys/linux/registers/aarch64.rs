@@ -1,4 +1,4 @@
-//! 64-bit Arm. The functions are described in `x86_64.rs`.
+//! 64-bit Arm. The functions are described in `x86_64/mod.rs`.
 
 use std::ops::Range;
 
@@ -9,6 +9,7 @@ use crate::sys::{self, Context, Fault, Frame};
 pub const RED_ZONE: usize = 0;
 /// The scalable vectors, and the fixed ones.
 pub const VECTOR_SETS: [usize; 2] = [0x405, 2];
+pub const SHOWS_THE_CALL: bool = false;
 
 const INSTRUCTION: usize = 4;
 /// Where a signal's frame has its list of records, counted from the start of `mcontext_t`.

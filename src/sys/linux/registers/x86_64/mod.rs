@@ -14,6 +14,11 @@ use crate::sys::{self, Context, Fault, Frame};
 pub const RED_ZONE: usize = 128;
 /// The sets that a tracer asks for: all of the extended state, and the part that any kernel has.
 pub const VECTOR_SETS: [usize; 2] = [0x202, 2];
+/// Whether a tracer can tell from the registers alone which call a thread has been woken from.
+pub const SHOWS_THE_CALL: bool = true;
+
+/// In place of a call's number, which a signal's handler is not told.
+const NOT_TOLD: libc::c_long = libc::c_long::MIN;
 
 /// What [`leakhound_replay_2`] takes of the stack, and where its `syscall` ends.
 const REPLAY_FRAME: usize = RED_ZONE + 16;
@@ -72,8 +77,8 @@ pub struct Registers {
     rdx: usize,
     rsi: usize,
     rdi: usize,
-    /// The number of the system call that the thread is in, or -1.
-    orig_rax: usize,
+    /// The number of the system call that the thread is in, or a negative one.
+    orig_rax: libc::c_long,
     rip: usize,
     cs_and_flags: [usize; 2],
     rsp: usize,
@@ -105,11 +110,14 @@ impl Registers {
         if self.rax != EINTR || self.rcx != self.rip {
             return None;
         }
-        let told = Some(self.orig_rax as libc::c_long).filter(|&number| number >= 0);
+        if self.orig_rax != NOT_TOLD {
+            // With no number, the thread has left the call, and one of the program's signals ended it.
+            return (self.orig_rax >= 0).then(|| here(self.orig_rax));
+        }
         let seen = seen.filter(|seen| here(seen.number) == **seen).map(|seen| seen.number);
         // SAFETY: the thread is stopped in the function whose frame this is.
         let kept = is_replayed(self.rip).then(|| unsafe { sys::load_word(self.rsp + 8) } as _);
-        told.or(kept).or_else(|| number_at(self.rip, self.rsp)).or(seen).map(here)
+        kept.or_else(|| number_at(self.rip, self.rsp)).or(seen).map(here)
     }
 
     /// Has a traced thread make `call` again, unless a signal's handler runs first. Returns the words
@@ -152,8 +160,7 @@ impl Interrupted<'_> {
             rdx: self.get(libc::REG_RDX),
             rsi: self.get(libc::REG_RSI),
             rdi: self.get(libc::REG_RDI),
-            // A handler is not told the number.
-            orig_rax: usize::MAX,
+            orig_rax: NOT_TOLD,
             rip: self.get(libc::REG_RIP),
             rsp: self.get(libc::REG_RSP),
             ..Registers::default()
