@@ -14,6 +14,10 @@ use crate::thread::Busy;
 pub const MAX_SPANS: usize = 1 << 14;
 /// That is 64 GiB. At their end, the addresses wrap around.
 const MAX_GRANULES: usize = 1 << 20;
+/// A struct's padding often keeps a stale pointer whose three low bytes have become flags or zeros. Such a word
+/// points just past a multiple of 16 MiB, and would hide a leak there. So spans avoid those addresses if they can.
+const STRETCH: usize = (1 << 24) / GRANULE;
+const AVOIDED: usize = 4;
 
 /// No span has the id 0.
 pub type SpanId = usize;
@@ -143,7 +147,8 @@ impl Spans {
         let (mut places, length) = (self.places.lock(), Span::length_for(slot_size, wanted));
         (self.count() < places.max_count).then_some(())?;
         for _ in 0..ATTEMPTS {
-            let granules = places.find(self.directory(), length / GRANULE)?;
+            let granules =
+                places.find(self.directory(), self.start.get() / GRANULE, length / GRANULE)?;
             let start = self.start.get() + granules.start * GRANULE;
             if !placed::map(start..start + length, length, will_be_filled) {
                 places.next_granule += LEAP;
@@ -203,8 +208,18 @@ impl Spans {
 
 impl Places {
     /// The next `length` granules that have no span. It gives up soon, and goes on from there next time.
-    fn find(&mut self, directory: &[AtomicU16], length: usize) -> Option<Range<usize>> {
+    /// The directory begins at the granule `origin` of all addresses.
+    fn find(
+        &mut self,
+        directory: &[AtomicU16],
+        origin: usize,
+        length: usize,
+    ) -> Option<Range<usize>> {
         for _ in 0..4096 {
+            let phase = (origin + self.next_granule) % STRETCH;
+            if AVOIDED + length <= STRETCH && !(AVOIDED..=STRETCH - length).contains(&phase) {
+                self.next_granule += (STRETCH + AVOIDED - phase) % STRETCH;
+            }
             let wanted = self.next_granule..self.next_granule + length;
             let Some(granules) = directory.get(wanted.clone()) else {
                 self.next_granule = 0;
@@ -226,6 +241,19 @@ impl Places {
 fn addresses_wrap_around_and_pass_over_the_spans_that_are_left() {
     let directory = [0, 1, 0, 0, 0, 2, 0, 0].map(AtomicU16::new);
     let mut places = Places { next_granule: 6, unused_ids: List::new(), max_count: 0 };
-    let found = [2, 2, 1, 3, 4].map(|length| places.find(&directory, length));
+    let found = [2, 2, 1, 3, 4].map(|length| places.find(&directory, AVOIDED, length));
     assert_eq!(found, [Some(6..8), Some(2..4), Some(4..5), Some(2..5), None]);
+}
+
+#[test]
+fn spans_that_fit_between_multiples_of_16_mib_keep_clear_of_them() {
+    let (mut random, directory) = (fastrand::Rng::with_seed(3), [0; 4000].map(AtomicU16::new));
+    let mut places = Places { next_granule: 0, unused_ids: List::new(), max_count: 0 };
+    for _ in 0..2000 {
+        let (origin, length) = (random.usize(..1000), random.usize(1..=260));
+        let found = places.find(&directory, origin, length).unwrap();
+        assert_eq!(found.len(), length);
+        let is_clear = |granule: usize| (origin + granule) * GRANULE % (16 << 20) >= 256 << 10;
+        assert_eq!(found.into_iter().all(is_clear), length <= 252);
+    }
 }
