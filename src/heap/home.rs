@@ -23,8 +23,6 @@ use crate::thread::{self, Local};
 const CHUNK_TAIL: usize = TAIL + 1;
 /// The token's address is kept this far before the block, in front of the redzone.
 const TOKEN_OFFSET: usize = 32;
-/// To how many times its size a mapped block can grow before it has to move. Addresses cost nothing.
-const GROWTH: usize = 256;
 
 /// Evaluates a call of another allocator.
 macro_rules! inside {
@@ -100,7 +98,7 @@ impl Block {
     #[inline(never)]
     fn mapped(mut self, cache: &Cache) -> Self {
         let length = self.mapping_length();
-        let map = || length.and_then(|length| pages::map(length, length.saturating_mul(GROWTH)));
+        let map = || length.and_then(|length| pages::map(length, true));
         let base = thread::on_side_stack_in_debug(|| {
             map().or_else(|| thread::local().busy(slots::trim).then(map)?)
         });
@@ -117,7 +115,7 @@ impl Block {
     pub fn guard(&mut self) -> bool {
         let (page, size) = (sys::page_size(), self.size.next_multiple_of(self.align));
         let usable = size.next_multiple_of(page);
-        let Some(base) = pages::map(usable + page, 0) else { return false };
+        let Some(base) = pages::map(usable + page, false) else { return false };
         // SAFETY: all of this lies in the new mapping.
         unsafe {
             if !pages::make_inaccessible(base + usable..base + usable + page) {

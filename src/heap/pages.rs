@@ -41,23 +41,34 @@ pub fn covers(address: usize) -> bool {
     SPACE.get().is_some_and(|space| space.range.contains(&address))
 }
 
-/// Maps `length` zeroed bytes, with room to grow to about `room`. They are aligned to `length` or more.
+impl Space {
+    /// How far a mapping that starts at an odd multiple of `step` may grow.
+    fn room(&self, step: usize) -> usize {
+        /// Addresses cost nothing, and a block that outgrows its room has to be copied.
+        const GROWTH: usize = 256;
+        step.saturating_mul(GROWTH).min(self.range.len() / 256).max(step).next_power_of_two()
+    }
+}
+
+/// Maps `length` zeroed bytes. They are aligned to `length` or more.
 ///
-/// A mapping starts at an odd multiple of its room, so that its address tells that room.
-pub fn map(length: usize, room: usize) -> Option<usize> {
+/// A mapping's alignment tells its room to grow. It is no more aligned than it needs to be: just past a
+/// multiple of 4 GiB, a pair of small numbers can look like a pointer to it.
+pub fn map(length: usize, may_grow: bool) -> Option<usize> {
     let space = SPACE
         .get()
         .filter(|it| it.count.load(Relaxed) < it.max_count && length <= it.range.len() / 16)?;
-    let room = room.min(space.range.len() / 256).max(length).max(GRANULE).next_power_of_two();
+    let step = length.max(GRANULE).next_power_of_two();
+    let room = if may_grow { space.room(step) } else { step };
     // A place may be taken, by a block from before the addresses wrapped around or by the program.
     for leap in [0, space.range.len() / 256, space.range.len() / 16] {
         let start_after = |cursor: usize| {
             let start =
-                (space.range.start + cursor + leap + room).next_multiple_of(2 * room) - room;
+                (space.range.start + cursor + leap + step).next_multiple_of(2 * step) - step;
             if start + room <= space.range.end {
                 start
             } else {
-                space.range.start.next_multiple_of(2 * room) + room
+                space.range.start.next_multiple_of(2 * step) + step
             }
         };
         // The next one does not start where this room ends, since that address is left on the stack.
@@ -73,20 +84,21 @@ pub fn map(length: usize, room: usize) -> Option<usize> {
 }
 
 /// # Safety
-/// This is a mapping from [`map`]. If it shrinks, the rest is not used again.
+/// This is a mapping from [`map`] that may grow. If it shrinks, the rest is not used again.
 pub unsafe fn resize(Range { start, end }: Range<usize>, length: usize) -> bool {
+    let Some(space) = SPACE.get() else { return false };
+    let room = space.room(1 << start.trailing_zeros());
     // SAFETY: the pages lie in the mapping's own room.
     unsafe {
         if start + length < end {
             placed::shorten(start + length..end);
         }
-        if start + length > end
-            && !(length <= 1 << start.trailing_zeros() && placed::extend(end..start + length))
-        {
+        if start + length > end && !(length <= room && placed::extend(end..start + length)) {
             return false;
         }
     }
-    SPACE.get().map(|it| it.bytes.fetch_add(length.wrapping_sub(end - start), Relaxed)).is_some()
+    space.bytes.fetch_add(length.wrapping_sub(end - start), Relaxed);
+    true
 }
 
 /// # Safety

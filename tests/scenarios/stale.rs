@@ -39,6 +39,7 @@ fn resident_mib() -> usize {
 pub const TESTS: &[Test] = &[
     test!(a_dangling_pointer_hides_no_leak_from_a_check, Scan),
     test!(an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check, Scan),
+    test!(a_pair_of_small_numbers_hides_no_huge_leak, Scan),
     test!(a_free_leaves_no_pointer_to_the_next_block_on_the_stack, Scan),
     test!(a_pointer_with_its_low_byte_overwritten_finds_no_block_of_another_thread, Scan),
     test!(recycled_memory_owns_nothing, Scan),
@@ -94,6 +95,16 @@ fn an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check() 
         let window = (&raw const *older).addr() & !0xFFFF;
         words().extend((window..window + 0x10000).step_by(16));
         assert_eq!(leakhound::find_leaks(|| leak(100)).1.bytes(), 100);
+    })
+    .runs_clean();
+}
+
+fn a_pair_of_small_numbers_hides_no_huge_leak() {
+    run(|| {
+        let upper_half = black_box(vec![0_u8; 40 << 20]).as_ptr().addr() >> 32;
+        words().extend((upper_half..upper_half + 100).map(|upper| (upper << 32) + 1000));
+        let lose = || std::mem::forget(black_box(Vec::<u8>::with_capacity(40 << 20)));
+        assert_eq!(leakhound::find_leaks(lose).1.bytes(), 40 << 20);
     })
     .runs_clean();
 }
