@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::view::{AreaVisitor, KnownStacks, ThreadView};
+use crate::base::{List, OutOfMemory};
 use crate::sys::{Error, Reader, ThreadId};
 
 #[derive(Default)]
@@ -21,6 +22,14 @@ impl World<'_> {
     }
 
     pub fn threads(&self) -> std::iter::Empty<(ThreadId, ThreadView<'_>)> {
+        match *self.0 {}
+    }
+
+    pub fn add_dead_signal_stacks(
+        &self,
+        _: bool,
+        _: &mut List<Range<usize>>,
+    ) -> Result<(), OutOfMemory> {
         match *self.0 {}
     }
 

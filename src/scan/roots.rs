@@ -101,7 +101,7 @@ impl Roots<'_> {
         let mappings = base::mapping_count() + 16;
         let mut own = List::with_capacity(mappings)?;
         let mut dead = List::with_capacity(
-            mappings + TABLE.spans.count() + self.threads.len() + world.threads().count(),
+            mappings + TABLE.spans.count() + self.threads.len() + 2 * world.threads().count(),
         )?;
         let map = inspect::MemoryMap::read(reader)?;
         let mut outcome = Ok(());
@@ -121,8 +121,11 @@ impl Roots<'_> {
             let stack = stack.filter(|stack| stack.contains(&stack_pointer));
             stack.map_or(0..0, |stack| stack.start..context.live_from)
         };
-        if self.is_on_own_chain(self.caller.id, self.caller.outermost_frame) {
-            dead.push_reserved(dead_part(self.caller.id, &self.caller.context))?;
+        let is_on_own_chain = self.is_on_own_chain(self.caller.id, self.caller.outermost_frame);
+        let own_part = dead_part(self.caller.id, &self.caller.context);
+        world.add_dead_signal_stacks(is_on_own_chain && !own_part.is_empty(), &mut dead)?;
+        if is_on_own_chain {
+            dead.push_reserved(own_part)?;
         }
         for (id, view) in world.threads() {
             let entry = self.entry_of(id);

@@ -2,8 +2,10 @@
 //! themselves.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "these are plain calls of the C library")]
 
+use std::arch::asm;
 use std::hint::black_box;
 use std::os::unix::process::CommandExt;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Barrier, Mutex};
 use std::thread;
 
@@ -92,6 +94,7 @@ pub const TESTS: &[Test] = &[
     test!(an_exit_from_another_thread_leaves_main_no_signal_stack, Scan, Native),
     test!(a_check_with_no_verdict_fails_unless_that_is_allowed, Scan, Native),
     test!(a_container_gets_a_full_verdict, Scan, Native),
+    test!(registers_that_a_stop_has_saved_hide_no_later_leak, Scan, Native),
 ];
 
 fn a_clean_program_need_not_even_open_a_file() {
@@ -154,6 +157,52 @@ fn a_container_gets_a_full_verdict() {
         READY.wait();
     });
     in_a_container(program).run().leaks(33, 1).says(r"harness\.rs");
+}
+
+fn registers_that_a_stop_has_saved_hide_no_later_leak() {
+    static IS_HELD: AtomicBool = AtomicBool::new(false);
+    /// Has a block in a register while main's check stops this thread, and then loses it.
+    #[inline(never)]
+    fn hold_and_lose() {
+        let block = vec![1_u8; 50].leak().as_ptr();
+        IS_HELD.store(true, SeqCst);
+        let flag = IS_HELD.as_ptr();
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("2: cmp byte ptr [{}], 0", "jne 2b", in(reg) flag, inout("rdi") block => _);
+            #[cfg(target_arch = "aarch64")]
+            asm!("2: ldrb w1, [{}]", "cbnz w1, 2b", in(reg) flag, inout("x0") block => _, out("x1") _);
+        }
+    }
+    /// Keeps its dead frames below those of the wait that follows.
+    #[inline(never)]
+    fn far_down(work: fn()) {
+        let room = [0_u8; 8192];
+        black_box(&room);
+        work();
+        black_box(&room);
+    }
+    fn stop_it() {
+        while !IS_HELD.load(SeqCst) {}
+        assert_eq!(leakhound::find_leaks(leak_once).1.bytes(), 33);
+        IS_HELD.store(false, SeqCst);
+    }
+    let own_check = run_both_ways(|| {
+        let worker = thread::spawn(|| leakhound::find_leaks(hold_and_lose).1.bytes());
+        stop_it();
+        assert_eq!(worker.join().unwrap(), 50);
+    });
+    let _ = own_check.map(|run| run.runs_clean());
+    let at_exit = run_both_ways(|| {
+        thread::spawn(|| {
+            far_down(hold_and_lose);
+            READY.wait();
+            sleep_for_ever()
+        });
+        stop_it();
+        READY.wait();
+    });
+    let _ = at_exit.map(|run| run.leaks(50, 1));
 }
 
 fn an_exit_from_another_thread_leaves_main_no_signal_stack() {

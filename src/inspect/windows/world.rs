@@ -1,6 +1,7 @@
 //! Stops every other thread, and learns its registers.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 
 use windows_sys::Win32::Foundation::{
@@ -19,7 +20,7 @@ use windows_sys::Win32::System::Threading::{
     THREAD_SYNCHRONIZE, WaitForSingleObject,
 };
 
-use crate::base::List;
+use crate::base::{List, OutOfMemory};
 use crate::inspect::view::{KnownStacks, STOP_TIMEOUT, ThreadView};
 use crate::sys::windows::unwind;
 use crate::sys::{self, Context, Error, Reader, ThreadId, thread_id};
@@ -93,6 +94,15 @@ impl World<'_> {
             let Stopped { context, vectors, .. } = stopped.as_ref()?;
             Some((*id, ThreadView::Stopped { context, vectors }))
         })
+    }
+
+    /// Windows has none.
+    pub fn add_dead_signal_stacks(
+        &self,
+        _: bool,
+        _: &mut List<Range<usize>>,
+    ) -> Result<(), OutOfMemory> {
+        Ok(())
     }
 
     pub fn is_final(&mut self) -> Result<bool, Error> {

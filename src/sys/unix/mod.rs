@@ -178,12 +178,23 @@ pub fn std_is_starting_thread() -> bool {
 /// Whether the current thread has an alternate stack for signal handlers.
 #[cfg(target_os = "linux")]
 pub fn has_signal_stack() -> bool {
+    signal_stack().is_some()
+}
+
+#[cfg(target_os = "linux")]
+pub fn signal_stack() -> Option<std::ops::Range<usize>> {
     // SAFETY: the call only fills the zeroed structure.
     unsafe {
         let mut stack: libc::stack_t = std::mem::zeroed();
         libc::sigaltstack(std::ptr::null(), &raw mut stack);
-        stack.ss_flags & libc::SS_DISABLE == 0
+        range_of_signal_stack(&stack)
     }
+}
+
+#[cfg(target_os = "linux")]
+pub fn range_of_signal_stack(stack: &libc::stack_t) -> Option<std::ops::Range<usize>> {
+    let start = stack.ss_sp.addr();
+    (stack.ss_flags & libc::SS_DISABLE == 0).then(|| start..start.saturating_add(stack.ss_size))
 }
 
 /// The current thread's `errno`.

@@ -15,7 +15,7 @@ use crate::base::{List, OutOfMemory};
 use crate::inspect::view::STOP_TIMEOUT;
 use crate::sys::linux::procfs::Syscall;
 use crate::sys::linux::registers::Interrupted;
-use crate::sys::unix::{Handler, HandlerFn, errno};
+use crate::sys::unix::{Handler, HandlerFn, errno, range_of_signal_stack};
 use crate::sys::{self, Backoff, Error, ThreadId, thread_id};
 
 /// Debuggers pass it on silently, and by default it is ignored.
@@ -171,6 +171,10 @@ impl Session {
         *replay = registers.interrupted_call(seen().as_ref()).filter(waits::can_be_replayed);
         let (mut stopped, mut outcome) = (Stopped::new(registers.context()), Ok(()));
         stopped.is_replayed = replay.is_some();
+        stopped.signal_stack = range_of_signal_stack(&frame.0.uc_stack).filter(|stack| {
+            stack.contains(&mailbox.frame.load(Relaxed).addr())
+                && !stack.contains(&stopped.context.frame.stack_pointer)
+        });
         frame.visit_vectors(|bytes| {
             // SAFETY: these bytes are in that frame.
             let words = bytes.step_by(8).map(|address| unsafe { sys::load_word(address) });

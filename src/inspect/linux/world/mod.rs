@@ -8,9 +8,11 @@
 mod handler;
 mod reserved;
 mod signal_choice;
+mod signal_stacks;
 mod tracer;
 mod waits;
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -46,11 +48,13 @@ pub struct Stopped {
     vectors: List<usize>,
     /// Whether the stop interrupted a wait, which the thread will make again.
     is_replayed: bool,
+    /// Its signal stack, if nothing but our handler runs there.
+    signal_stack: Option<Range<usize>>,
 }
 
 impl Stopped {
     fn new(context: Context) -> Self {
-        Self { context, vectors: List::new(), is_replayed: false }
+        Self { context, vectors: List::new(), is_replayed: false, signal_stack: None }
     }
 
     fn add_vectors(&mut self, words: impl Iterator<Item = usize>) -> Result<(), OutOfMemory> {
@@ -418,6 +422,7 @@ impl Drop for World<'_> {
                 }
             }
         }
+        self.remember_signal_stacks();
         let mut replayed = REPLAYED.lock().unwrap_or_else(PoisonError::into_inner);
         replayed.truncate(0);
         while let Some((id, thread)) = self.threads.pop() {
