@@ -183,7 +183,9 @@ fn registers_that_a_stop_has_saved_hide_no_later_leak() {
         black_box(&room);
     }
     fn stop_it() {
-        while !IS_HELD.load(SeqCst) {}
+        while !IS_HELD.load(SeqCst) {
+            thread::yield_now();
+        }
         assert_eq!(leakhound::find_leaks(leak_once).1.bytes(), 33);
         IS_HELD.store(false, SeqCst);
     }

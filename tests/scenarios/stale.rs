@@ -101,7 +101,8 @@ fn an_older_pointer_with_its_low_bytes_overwritten_hides_no_leak_from_a_check() 
 
 fn a_pair_of_small_numbers_hides_no_huge_leak() {
     run(|| {
-        let upper_half = black_box(vec![0_u8; 40 << 20]).as_ptr().addr() >> 32;
+        let earlier = black_box(vec![0_u8; 40 << 20]);
+        let upper_half = earlier.as_ptr().addr() >> 32;
         words().extend((upper_half..upper_half + 100).map(|upper| (upper << 32) + 1000));
         let lose = || std::mem::forget(black_box(Vec::<u8>::with_capacity(40 << 20)));
         assert_eq!(leakhound::find_leaks(lose).1.bytes(), 40 << 20);
