@@ -164,7 +164,8 @@ fn registers_that_a_stop_has_saved_hide_no_later_leak() {
     /// Has a block in a register while main's check stops this thread, and then loses it.
     #[inline(never)]
     fn hold_and_lose() {
-        let block = vec![1_u8; 50].leak().as_ptr();
+        // Moving a `Vec` would leave a copy in a vector register, which is a root.
+        let block = unsafe { std::alloc::alloc(std::alloc::Layout::new::<[u8; 50]>()) };
         IS_HELD.store(true, SeqCst);
         let flag = IS_HELD.as_ptr();
         unsafe {
@@ -174,13 +175,9 @@ fn registers_that_a_stop_has_saved_hide_no_later_leak() {
             asm!("2: ldrb w1, [{}]", "cbnz w1, 2b", in(reg) flag, inout("x0") block => _, out("x1") _);
         }
     }
-    /// Keeps its dead frames below those of the wait that follows.
     #[inline(never)]
-    fn far_down(work: fn()) {
-        let room = [0_u8; 8192];
-        black_box(&room);
-        work();
-        black_box(&room);
+    fn clear_dead_frames() {
+        black_box(&mut [0_u8; 32 << 10]);
     }
     fn stop_it() {
         while !IS_HELD.load(SeqCst) {
@@ -197,7 +194,8 @@ fn registers_that_a_stop_has_saved_hide_no_later_leak() {
     let _ = own_check.map(|run| run.runs_clean());
     let at_exit = run_both_ways(|| {
         thread::spawn(|| {
-            far_down(hold_and_lose);
+            hold_and_lose();
+            clear_dead_frames();
             READY.wait();
             sleep_for_ever()
         });
