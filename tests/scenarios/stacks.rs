@@ -3,6 +3,8 @@
 
 use std::hint::black_box;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use crate::harness::Need::{Glibc, Native, Scan};
@@ -77,7 +79,34 @@ pub const TESTS: &[Test] = &[
     test!(the_frames_below_a_local_stack_are_unchanged_and_are_roots, Scan, Native),
     test!(allocating_on_a_local_array_of_10_kib_stays_inside_it, Scan, Native, Glibc),
     test!(the_frames_below_another_threads_local_stack_are_roots, Scan, Native),
+    test!(a_stop_spares_the_frames_of_a_handler_that_allocates, Scan, Native),
 ];
+
+/// A WebAssembly runtime's handler of traps is one such.
+fn a_stop_spares_the_frames_of_a_handler_that_allocates() {
+    static IS_HANDLING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn handler(_: i32) {
+        let (frame, held) = ([0xAA_u8; 4000], black_box(vec![1_u8; 70]));
+        black_box(&frame);
+        IS_HANDLING.store(true, SeqCst);
+        while IS_HANDLING.load(SeqCst) {
+            drop(black_box(Vec::<u8>::with_capacity(40 << 20)));
+        }
+        assert!(black_box(&frame).iter().all(|&byte| byte == 0xAA) && held.len() == 70);
+    }
+    let runs = run_both_ways(|| {
+        let worker = thread::spawn(|| on_a_local_array::<100_000>(handler));
+        while !IS_HANDLING.load(SeqCst) {
+            thread::yield_now();
+        }
+        for _ in 0..10 {
+            assert_eq!(leakhound::find_leaks(leak_once).1.bytes(), 33);
+        }
+        IS_HANDLING.store(false, SeqCst);
+        worker.join().unwrap();
+    });
+    let _ = runs.map(|run| run.runs_clean());
+}
 
 fn allocating_checking_and_exiting_with_little_stack_left() {
     const WORK: [(usize, fn()); 4] = [

@@ -4,8 +4,9 @@
 //! the program holds. Unwinders and debuggers can follow the call from one stack to the other.
 
 use std::ops::Range;
+use std::ptr::null_mut;
 
-use crate::sys::unix::{block_signals_for_side_stack, errno};
+use crate::sys::unix::{KernelMask, block_signals_for_side_stack, errno, signal_stack_setting};
 
 #[cfg(target_arch = "x86_64")]
 weak_function!(
@@ -61,13 +62,45 @@ unsafe extern "C" {
 /// # Safety
 /// `stack` is writable, has a guard page below it, ends at a multiple of 16, and has no other user.
 #[inline(never)]
-pub unsafe fn call_on_stack(stack: Range<usize>, mut work: Work<'_>) {
-    extern "C" fn run(work: &mut Work<'_>) {
-        work();
-    }
+pub unsafe fn call_on_stack(stack: Range<usize>, work: Work<'_>) {
     let error = errno().get();
     let _signals = block_signals_for_side_stack();
+    let signal_stack = signal_stack_setting();
     // SAFETY: the caller vouches for the stack.
-    unsafe { leakhound_switch_1(&mut work, run, stack.end) };
+    unsafe {
+        if signal_stack.ss_flags & libc::SS_ONSTACK == 0 {
+            leakhound_switch_1(&mut &mut *work, run, stack.end);
+        } else {
+            call_from_signal_stack(stack.end, work, signal_stack);
+        }
+    }
     errno().set(error);
+}
+
+extern "C" fn run(work: &mut Work<'_>) {
+    work();
+}
+
+/// The kernel takes a signal stack for empty while the stack pointer is elsewhere, and the next
+/// handler would overwrite its frames. So the thread has none while it is away.
+///
+/// # Safety
+/// As for [`call_on_stack`], with a stack that ends at `top`.
+#[cold]
+#[inline(never)]
+unsafe fn call_from_signal_stack(top: usize, work: Work<'_>, setting: libc::stack_t) {
+    // SAFETY: the memory is the thread's own signal stack, which it has left.
+    let set =
+        |ss_flags| unsafe { libc::sigaltstack(&libc::stack_t { ss_flags, ..setting }, null_mut()) };
+    // It cannot be changed from on it. No signal may come between a switch and the change.
+    let mut closed = Some(KernelMask::block(u64::MAX));
+    let mut without_it = || {
+        set(libc::SS_DISABLE);
+        closed = None;
+        work();
+        closed = Some(KernelMask::block(u64::MAX));
+        set(0);
+    };
+    // SAFETY: the caller vouches for the stack.
+    unsafe { leakhound_switch_1(&mut (&mut without_it as Work<'_>), run, top) };
 }

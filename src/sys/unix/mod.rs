@@ -12,14 +12,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use interrupts::{catch_interrupts, die_of_interrupt, is_interrupted};
-#[cfg(target_os = "linux")]
-#[allow(unused_imports, reason = "the portable layer has no side stacks")]
-pub use signals::block_signals_for_side_stack;
 #[allow(unused_imports, reason = "only Linux installs further handlers")]
 pub use signals::{
     Handler, HandlerFn, accept_signal, defer_signals, knows_signal, reserve_signal,
     trap_if_debugged,
 };
+#[cfg(target_os = "linux")]
+#[allow(unused_imports, reason = "the portable layer has no side stacks")]
+pub use signals::{KernelMask, block_signals_for_side_stack};
 
 use super::{HELPER_STACK, HelperTask, hooks};
 use crate::sys::List;
@@ -178,20 +178,21 @@ pub fn std_is_starting_thread() -> bool {
 /// Whether the current thread has an alternate stack for signal handlers.
 #[cfg(target_os = "linux")]
 pub fn has_signal_stack() -> bool {
-    signal_stack().is_some()
+    signal_stack_setting().ss_flags & libc::SS_DISABLE == 0
 }
 
 #[cfg(target_os = "linux")]
-pub fn signal_stack() -> Option<std::ops::Range<usize>> {
+pub fn signal_stack_setting() -> libc::stack_t {
     // SAFETY: the call only fills the zeroed structure.
     unsafe {
         let mut stack: libc::stack_t = std::mem::zeroed();
         libc::sigaltstack(std::ptr::null(), &raw mut stack);
-        range_of_signal_stack(&stack)
+        stack
     }
 }
 
 #[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "32-bit targets have no use for it")]
 pub fn range_of_signal_stack(stack: &libc::stack_t) -> Option<std::ops::Range<usize>> {
     let start = stack.ss_sp.addr();
     (stack.ss_flags & libc::SS_DISABLE == 0).then(|| start..start.saturating_add(stack.ss_size))

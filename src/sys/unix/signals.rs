@@ -53,21 +53,34 @@ pub fn defer_signals() -> SignalMask {
     })
 }
 
+/// The same as [`SignalMask`] with the kernel's set, which takes less of a stack that may be nearly full.
+#[cfg(target_os = "linux")]
+pub struct KernelMask(u64);
+
+#[cfg(target_os = "linux")]
+impl KernelMask {
+    #[inline(always)]
+    pub fn block(set: u64) -> Self {
+        let mut before = 0_u64;
+        // SAFETY: the kernel reads and writes eight bytes.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &set, &mut before, 8) };
+        Self(before)
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for KernelMask {
+    fn drop(&mut self) {
+        // SAFETY: the kernel reads eight bytes.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &self.0, 0, 8) };
+    }
+}
+
 /// A garbage collector's handler reads from the stack pointer to the end of the thread's own stack,
 /// so it must not run on another. A report can take seconds, so the user can still end the process.
 #[cfg(target_os = "linux")]
 #[allow(dead_code, reason = "the portable layer has no side stacks")]
 pub fn block_signals_for_side_stack() -> impl Sized {
-    /// The kernel's set of signals, which takes less of a stack that may be nearly full.
-    struct KernelMask(u64);
-
-    impl Drop for KernelMask {
-        fn drop(&mut self) {
-            // SAFETY: the kernel reads eight bytes.
-            unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &self.0, 0, 8) };
-        }
-    }
-
     const BLOCKED: u64 = {
         // The C libraries reserve the signals from 32 to 34.
         let mut open = 0b111 << 31 | 1 << (libc::SIGINT - 1) | 1 << (libc::SIGTERM - 1);
@@ -78,10 +91,7 @@ pub fn block_signals_for_side_stack() -> impl Sized {
         }
         !open
     };
-    let mut before = 0_u64;
-    // SAFETY: the kernel reads and writes eight bytes.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, &BLOCKED, &mut before, 8) };
-    KernelMask(before)
+    KernelMask::block(BLOCKED)
 }
 
 /// Takes the signal that our write raised, which could end the program.

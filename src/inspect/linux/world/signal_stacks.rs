@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use super::{Thread, World};
 use crate::base::{List, OutOfMemory};
 use crate::sys::ThreadId;
-use crate::sys::unix::signal_stack;
+use crate::sys::unix::{range_of_signal_stack, signal_stack_setting};
 
 /// Where each thread last ran our handler. Only a scan locks it, so no thread ever waits for it.
 static USED: Mutex<List<(ThreadId, Range<usize>)>> = Mutex::new(List::new());
@@ -42,7 +42,7 @@ impl World<'_> {
             None => {
                 *id == self.shared.own_id
                     && was_on_own_stack
-                    && signal_stack().as_ref() == Some(stack)
+                    && range_of_signal_stack(&signal_stack_setting()).as_ref() == Some(stack)
             }
         };
         let used = USED.lock().unwrap_or_else(PoisonError::into_inner);
