@@ -35,6 +35,7 @@ pub static CACHES: Mutex<Caches> = mutex(
 /// How many bytes a thread takes of a class at once. With many threads it is less, since an idle one
 /// keeps what it has.
 static BATCH_BYTES: Word = Word::new(0);
+const CROWDED_BATCH: usize = 1 << 10;
 
 pub struct Caches {
     /// Each stays until its cache is detached.
@@ -189,8 +190,10 @@ impl Batch {
     fn freshness(&self, local: &Local) -> Freshness {
         match POLICY.any(WILL_SCAN) {
             true if local.is_checked() => Freshness::Needed,
-            true if (self.spent.get() as usize) < CREDIT / 16 => Freshness::Wanted,
-            _ => Freshness::Needless,
+            false => Freshness::Needless,
+            true if self.spent.get() as usize >= CREDIT / 16 => Freshness::Needless,
+            true if BATCH_BYTES.get() == CROWDED_BATCH => Freshness::Rationed,
+            true => Freshness::Wanted,
         }
     }
 
@@ -201,7 +204,7 @@ impl Batch {
 
 impl Caches {
     fn share_out(&self) {
-        BATCH_BYTES.set(if self.sums.len() > 2 * ARENAS { 1 << 10 } else { 4 << 10 });
+        BATCH_BYTES.set(if self.sums.len() > 2 * ARENAS { CROWDED_BATCH } else { 4 << 10 });
     }
 }
 

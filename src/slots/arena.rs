@@ -50,6 +50,8 @@ struct Class {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
     Needless,
+    /// So many threads want them that even filling the spans that are open would waste much.
+    Rationed,
     Wanted,
     /// A check answers for the blocks.
     Needed,
@@ -107,7 +109,7 @@ pub unsafe fn give_back(busy: &Busy, mut slots: &[SlotId]) {
     }
 }
 
-/// Whether another span may be mapped for the sake of fresh addresses.
+/// Whether more memory may be used for the sake of fresh addresses.
 fn can_afford(freshness: Freshness) -> bool {
     let waste: usize = ALL.iter().map(|shared| shared.waste.get()).sum();
     let limit = spare::memory_to_spare() / if freshness == Freshness::Needed { 1 } else { 3 };
@@ -131,8 +133,11 @@ impl Arena {
                 thread::on_side_stack_in_debug(|| self.leave_gap(busy, class, gap));
             }
             let Class { open, used, free, .. } = self.classes[class];
-            let is_for_fresh =
-                freshness != Freshness::Needless && (open != 0 || can_afford(freshness));
+            let is_for_fresh = match freshness {
+                Freshness::Needless => false,
+                Freshness::Rationed => can_afford(freshness),
+                Freshness::Wanted | Freshness::Needed => open != 0 || can_afford(freshness),
+            };
             let has_plenty = free * 8 >= used && free * slot_size(class) >= PLENTY;
             let reuses = !is_for_fresh
                 && (has_plenty || (open == 0 && self.adopt_spare(busy, number, class)));

@@ -305,7 +305,5 @@ fn a_thousand_threads_keep_little() {
         run.runs_clean().stdout.parse::<usize>().unwrap()
     };
     let (ours, systems) = (resident_with(""), resident_with("enabled=0"));
-    // musl keeps no memory for each thread, as glibc does.
-    let allowed = if cfg!(target_env = "musl") { 80 } else { 64 };
-    assert!(ours < systems + allowed, "{ours} MiB, against {systems}");
+    assert!(ours < systems + 64, "{ours} MiB, against {systems}");
 }
