@@ -100,7 +100,7 @@ fn a_stop_spares_the_frames_of_a_handler_that_allocates() {
             thread::yield_now();
         }
         for _ in 0..10 {
-            assert_eq!(leakhound::find_leaks(leak_once).1.bytes(), 33);
+            assert_eq!(leakhound::find_leaks(|| leak(33)).1.bytes(), 33);
         }
         IS_HANDLING.store(false, SeqCst);
         worker.join().unwrap();
